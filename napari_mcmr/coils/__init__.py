@@ -1,0 +1,1 @@
+"""Everything about receive coils: noise, compression, sensitivity maps and the SENSE operator."""

@@ -1,0 +1,1 @@
+"""Readers of raw data, and writers of what other tools read."""

@@ -1,0 +1,53 @@
+"""Small operations on images [..., read, phase]."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def power(values: Tensor) -> Tensor:
+    """Squared magnitude of complex values, without the slow square root of `abs`."""
+    real, imaginary = values.real, values.imag
+    return torch.addcmul(real * real, imaginary, imaginary)
+
+
+def dot(first: Tensor, second: Tensor) -> Tensor:
+    """Real part of the inner product."""
+    return torch.vdot(first.flatten(), second.flatten()).real
+
+
+def scaled(values: Tensor, weights: Tensor) -> Tensor:
+    """Complex values times real weights, given by `paired`, without making the weights complex."""
+    return torch.view_as_complex(torch.view_as_real(values) * weights)
+
+
+def paired(weights: Tensor) -> Tensor:
+    """Real weights repeated for the real and the imaginary part."""
+    return torch.view_as_real(torch.complex(weights, weights))
+
+
+def _gaussian_matrix(size: int, sigma: float, device: torch.device) -> Tensor:
+    index = torch.arange(size, device=device)
+    distance = (index[:, None] - index).abs()
+    weights = torch.exp(-0.5 * (distance.clamp(max=math.ceil(4 * sigma)) / sigma) ** 2) * (distance < 4 * sigma)
+    return weights / weights.sum(1, keepdim=True)
+
+
+def blur(images: Tensor, sigma: float) -> Tensor:
+    """Gaussian blur of `sigma` pixels. At MRI's sizes two matrix products beat a convolution."""
+    read, phase = (_gaussian_matrix(size, sigma, images.device).to(images.dtype) for size in images.shape[-2:])
+    return read @ (images @ phase.T)
+
+
+def soften(images: Tensor) -> Tensor:
+    """A periodic 3 x 3 binomial blur, which is its own adjoint."""
+    for axis in (-2, -1):
+        images = images.roll(1, axis).add_(images.roll(-1, axis)).add_(images, alpha=2)
+    return images.div_(16)
+
+
+def bright_level(magnitudes: Tensor) -> Tensor:
+    """The 99th percentile: the brightness of tissue, unmoved by a few hot pixels."""
+    values = magnitudes.flatten()[:: 1 + 2 * (magnitudes.numel() // 100_000)]
+    return values.kthvalue(math.ceil(0.99 * len(values))).values

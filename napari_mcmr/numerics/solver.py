@@ -1,0 +1,74 @@
+"""The conjugate-gradient solver behind every reconstruction, and the protocol of long stages."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from napari_mcmr.numerics.filters import dot
+from napari_mcmr.numerics.penalties import Linear, Penalty, tikhonov
+
+T = TypeVar("T")
+
+
+class Iterate(NamedTuple):
+    solution: Tensor
+    change: Tensor
+    """Size of the step that led here, as a share of the solution's."""
+
+
+def minimise(
+    normal: Linear,
+    right_hand_side: Tensor,
+    penalty: Penalty,
+    iterations: int,
+    start: Tensor | None = None,
+    precondition: Linear = lambda residual: residual,
+    refresh: int = 1,
+) -> Iterator[Iterate]:
+    """Minimise |A x - y|^2 + penalty(x), given `normal` = A^H A and `right_hand_side` = A^H y.
+
+    This is Polak-Ribière conjugate gradients. The penalty's quadratic bound, renewed every `refresh`
+    iterations, gives the step length, so an iteration applies `normal` once. With a quadratic penalty it is
+    plain CG. Nothing is read back from the device.
+    """
+    solution = torch.zeros_like(right_hand_side) if start is None else start
+    misfit = right_hand_side.clone() if start is None else right_hand_side - normal(solution)
+    direction, previous = torch.zeros_like(solution), torch.zeros_like(solution)
+    tiny = torch.finfo(torch.float32).tiny
+    energy = torch.full((), torch.inf, device=solution.device)
+    for iteration in range(iterations):
+        if iteration % refresh == 0:
+            quadratic = penalty(solution)
+            residual = misfit - quadratic(solution)
+        descent = precondition(residual)
+        old_energy, energy = energy, dot(descent, residual)
+        momentum = ((energy - dot(descent, previous)) / (old_energy + tiny)).clamp(min=0)
+        direction = torch.addcmul(descent, direction, momentum)
+        data_part = normal(direction)
+        curvature = quadratic(direction).add_(data_part)
+        step = dot(residual, direction) / dot(direction, curvature).clamp(min=tiny)
+        solution = torch.addcmul(solution, direction, step)
+        misfit.addcmul_(data_part, -step)
+        previous, residual = residual, torch.addcmul(residual, curvature, -step)
+        yield Iterate(solution, step.abs() * (dot(direction, direction) / (dot(solution, solution) + tiny)).sqrt())
+
+
+def solve(normal: Linear, right_hand_side: Tensor, iterations: int, weight: float = 0.0) -> Tensor:
+    """Plain conjugate gradients from zero, with a Tikhonov term of the given weight."""
+    return last(minimise(normal, right_hand_side, tikhonov(weight), iterations, refresh=iterations)).solution
+
+
+def last(items: Iterable[T]) -> T:
+    return deque(items, maxlen=1)[0]
+
+
+def finish(stage: Generator[object, None, T]) -> T:
+    """Run a stage to its end, ignoring its previews, and give what it returns."""
+    while True:
+        try:
+            next(stage)
+        except StopIteration as stop:
+            return stop.value

@@ -1,0 +1,1 @@
+"""Rigid motion between the shots of a TSE scan."""

@@ -1,0 +1,105 @@
+"""The `joint` estimate of one slice's motion: coarse to fine, and kept only if it helps."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from napari_mcmr.coils.prepare import SliceData
+from napari_mcmr.motion import Motion, displacement_mm, interpolate
+from napari_mcmr.outcome import Preview
+from napari_mcmr.rigid.gauss_newton import gauss_newton_step
+from napari_mcmr.rigid.maps import STIFF, SUPPLE
+from napari_mcmr.rigid.model import Level, Model, State
+from napari_mcmr.rigid.rejection import shot_weights
+from napari_mcmr.rigid.timeline import Prior, align, typical_pose
+from napari_mcmr.settings import MotionSettings
+
+LEAST_SIGNAL_TO_NOISE = 2.0
+
+_LEAST_MOTION_PX = 0.1
+_LEAST_EXPLAINED = 0.15
+_REJECTED_BELOW = 0.02
+
+
+@dataclass(frozen=True)
+class _Pass:
+    shape: tuple[int, int]
+    most_steps: int
+    tolerance_mm: float
+    iterations: int
+    stiffness: float
+
+
+def _passes(grid: tuple[int, int], shots: int) -> list[_Pass]:
+    """Grids are longer along phase, where every shot needs a few lines."""
+
+    def size(wanted: float) -> int:
+        return 16 * int(np.ceil(wanted / 16))
+
+    return [
+        _Pass((40, size(max(80, 2.5 * shots))), 12, 0.25, 10, STIFF),
+        _Pass((48, size(max(160, 4 * shots))), 6, 0.1, 15, 10 * SUPPLE),
+        _Pass((size(max(96, grid[0] / 4)), size(max(160, 5 * shots, 3 * grid[1] / 8))), 3, 0.03, 15, SUPPLE),
+    ]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    motion: Motion
+    is_trusted: bool
+    """Whether other slices should learn from it."""
+
+
+def estimate(
+    data: SliceData, still_image: Tensor, times: np.ndarray, prior: Prior, settings: MotionSettings
+) -> Generator[Preview, None, Estimate]:
+    """The motion that best explains a slice's samples, in the head pose of the timeline behind `prior`."""
+    if data.level < LEAST_SIGNAL_TO_NOISE:
+        return Estimate(Motion(times, prior.poses, np.ones(len(times))), is_trusted=False)
+    least_mm = _LEAST_MOTION_PX * min(np.divide(data.fov_mm, data.grid))
+    passes, state = _passes(data.grid, len(times)), None
+    for number, this in enumerate(passes):
+        level = Level.of(data, this.shape)
+        state = replace(State.still(level, still_image), poses=prior.poses) if state is None else state.on(level)
+        for step in range(this.most_steps):
+            before, state = state, gauss_newton_step(Model(level, state), prior, this.iterations, this.stiffness)
+            if settings.reject and (number or step > 1):
+                state = replace(state, weights=shot_weights(Model(level, state)))
+            motion = _as_motion(state, level, times, prior)
+            yield Preview("Estimating motion", (number + (step + 1) / this.most_steps) / len(passes), motion=motion)
+            change = (state.poses - before.poses)[state.weights > 0.1]
+            is_settled = displacement_mm(change - np.median(change, 0)).max() < this.tolerance_mm
+            if is_settled and (number or step > 1) and np.array_equal(state.weights < 1, before.weights < 1):
+                break
+        if number == 1:
+            is_small = motion.extent_mm < least_mm
+            if is_small or not _explains_more(level, state, is_expected=not prior.is_blind):
+                pose = typical_pose(motion.poses if is_small else prior.poses, motion.weights)
+                held = Motion.still(times, pose * (displacement_mm(pose) > least_mm))
+                return Estimate(replace(held, weights=motion.weights), is_trusted=is_small)
+    return Estimate(motion, is_trusted=True)
+
+
+def _as_motion(state: State, level: Level, times: np.ndarray, prior: Prior) -> Motion:
+    """Shots that are rejected, or have no line on this level, take their pose from those around them."""
+    weights = np.where(state.weights < _REJECTED_BELOW, 0, state.weights)
+    is_known = (weights > 0) & (level.readouts >= 0).any(1)
+    poses = align(state.poses, weights * is_known, prior)
+    poses[~is_known] = interpolate(times[~is_known], times[is_known], poses[is_known])
+    return Motion(times, poses, weights)
+
+
+def _explains_more(level: Level, state: State, is_expected: bool) -> bool:
+    """Whether the motion explains a fair share of what a still head, with its own gains and maps, does not."""
+    pose = typical_pose(state.poses, state.weights)
+    still = replace(state, poses=np.tile(pose, (len(state.poses), 1)))
+    for _ in range(2):
+        still = gauss_newton_step(Model(level, still), None, 6, 10 * SUPPLE)
+    with_motion, without = (Model(level, fit).line_misfits().sum(1) @ state.weights for fit in (state, still))
+    noise = level.window.sum((1, 2, 3)).cpu().numpy() @ state.weights * (level.samples.shape[-1] - 1)
+    by_chance = 0 if is_expected else 10 * len(state.poses)
+    if DEBUG: print('explain',with_motion/noise,without/noise)
+    return bool(without - with_motion > max(_LEAST_EXPLAINED * (without - noise), by_chance))
+DEBUG=0

@@ -1,0 +1,150 @@
+"""One slice's image for a given motion. It depends on the samples, the motion and the settings alone."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, fft
+
+from napari_mcmr.coils.display import render
+from napari_mcmr.coils.prepare import SliceData
+from napari_mcmr.coils.sense import Sense
+from napari_mcmr.motion import Motion, invert
+from napari_mcmr.numerics import penalties
+from napari_mcmr.numerics.filters import power
+from napari_mcmr.numerics.fourier import centred, enlarge
+from napari_mcmr.numerics.penalties import Linear, Penalty
+from napari_mcmr.numerics.solver import minimise, solve
+from napari_mcmr.outcome import Preview
+from napari_mcmr.rigid import maps as smooth_maps
+from napari_mcmr.rigid.gauss_newton import gauss_newton_step
+from napari_mcmr.rigid.model import Level, Model, State
+from napari_mcmr.rigid.operator import TAPS, conjugating, move, multiply, real_form
+from napari_mcmr.scan import Geometry
+from napari_mcmr.settings import ImageSettings
+
+_TV_WEIGHT = 0.15
+"""In units of the noise. It takes about as much noise out of flat tissue as it leaves in."""
+
+_MAP_FITS = ((6, smooth_maps.STIFF), (10, 10 * smooth_maps.SUPPLE), (8, smooth_maps.SUPPLE))
+
+
+def penalty(data: SliceData, settings: ImageSettings) -> Penalty:
+    """The regulariser, with λ set from the noise and never from the data's scale."""
+    if settings.regulariser == "tikhonov":  # noise power over signal power, for tissue of half the brightest
+        return penalties.tikhonov(settings.strength * min(4 / max(data.level, 1) ** 2, 0.1))
+    return penalties.total_variation(settings.strength * _TV_WEIGHT, 1.0)
+
+
+def first_image(data: SliceData) -> Tensor:
+    """A quick SENSE image [read, phase] with no motion, from which everything else starts."""
+    sense = Sense(data)
+    return solve(sense.normal, sense.right_hand_side(), 1 if sense.is_uniform else 5, 1e-3)[0, 0]
+
+
+class StillProblem:
+    """A head that keeps one pose: plain SENSE, after which the image is taken to the reference pose."""
+
+    def __init__(self, data: SliceData, still_image: Tensor, pose: np.ndarray) -> None:
+        self.data, self.sense, self.pose, self.start = data, Sense(data), pose, still_image
+        self.right_hand_side = self.sense.right_hand_side()[0, 0]
+        self.shading = data.shading(data.maps)
+
+    def normal(self, image: Tensor) -> Tensor:
+        return self.sense.frame_normal(image[None], 0)[0]
+
+    def precondition(self, residual: Tensor) -> Tensor:
+        return residual
+
+    def posed(self, image: Tensor) -> Tensor:
+        return move(image, invert(self.pose), self.data.fov_mm) if self.pose.any() else image
+
+    def residuals(self, image: Tensor) -> np.ndarray:
+        return self.sense.residuals(image[None, None]).cpu().numpy()
+
+
+class MovingProblem:
+    """The normal equations on the full grid. The shots' gains are left out, so that only motion is undone."""
+
+    def __init__(self, data: SliceData, state: State) -> None:
+        self.level = Level.of(data, data.grid)
+        state = replace(state.on(self.level), gains=torch.ones_like(state.gains))
+        self.model, self.start = Model(self.level, state), state.image
+        self.weights = self.start.new_tensor((self.level.readouts >= 0) * state.weights[:, None])[..., None]
+        self.gram = conjugating(real_form(self.model.taps @ self.model.taps.mH))
+        self.right_hand_side = self.model.spread(self.level.samples * self.weights)
+        self.shading = enlarge(data.shading(smooth_maps.images(state.maps, (96, 96))), data.grid)[None]
+        self.precondition = _density_preconditioner(self.model, self.weights.real)
+
+    def normal(self, image: Tensor) -> Tensor:
+        head = self.model.head
+        blocks = head.neighbourhoods(image)
+        return head.adjoint(multiply(values.mul_(self.weights[block]), self.gram) for block, values in blocks)
+
+    def posed(self, image: Tensor) -> Tensor:
+        return image
+
+    def residuals(self, image: Tensor) -> np.ndarray:
+        misfits = power(self.model.sample(image).sub_(self.level.samples)).mean((0, 3)).cpu().numpy()
+        is_real = self.level.readouts >= 0
+        return misfits[is_real][np.argsort(self.level.readouts[is_real])]
+
+
+Problem = StillProblem | MovingProblem
+
+
+def _density_preconditioner(model: Model, weights: Tensor) -> Linear:
+    """Divide k-space by how densely the turned lines, widened by the coils, cover it."""
+    (rows, columns), (read_fov, phase_fov), device = model.level.shape, model.level.fov_mm, weights.device
+    widths = power(model.taps[rows // 4 : -rows // 4]).sum((0, 2))
+    reached = (model.level.lines[..., None] - centred(TAPS, device).long()).flatten(1) % columns
+    profiles = weights.new_zeros(len(weights), columns).scatter_add_(1, reached, (weights * widths / widths.sum().clamp(min=1e-20)).flatten(1))
+    k_read, k_phase = fft.fftfreq(rows, device=device)[:, None], fft.fftfreq(columns, device=device)
+    density = weights.new_zeros(rows, columns)
+    for profile, angle in zip(profiles, np.deg2rad(model.state.poses[:, 0]), strict=True):
+        offsets = (k_read * (rows * np.sin(angle) * phase_fov / read_fov)).round().long()[:, 0] % columns
+        density += profile.repeat(2).unfold(0, columns, 1)[offsets]
+    roughness = 4 - 2 * torch.cos(2 * torch.pi * k_read) - 2 * torch.cos(2 * torch.pi * k_phase)
+    inverse = 1 / (density + 0.2 + 0.04 * roughness) + 0j
+    return lambda residual: fft.ifft2(fft.fft2(residual).mul_(inverse))
+
+
+def pose_problem(data: SliceData, still_image: Tensor, motion: Motion) -> Generator[Preview, None, Problem]:
+    """Set up the solve for a motion. Maps made from corrupted data are wrong, so they are fitted again."""
+    if motion.is_still or not data.level:
+        return StillProblem(data, still_image, motion.poses[0])
+    level = Level.of(data, (48, 128))
+    state = State.still(level, still_image)
+    typical = invert(np.average(motion.poses, 0, motion.weights))
+    state = replace(state, image=move(state.image, typical, data.fov_mm), poses=motion.poses, weights=motion.weights)
+    for number, (iterations, stiffness) in enumerate(_MAP_FITS):
+        state = gauss_newton_step(Model(level, state), None, iterations, stiffness)
+        yield Preview("Fitting coil maps", (number + 1) / len(_MAP_FITS))
+    return MovingProblem(data, state)
+
+
+@dataclass(frozen=True)
+class Solved:
+    solution: Tensor
+    """On the grid, for a warm start."""
+    image: np.ndarray
+    """Complex [1, read, phase], on the final matrix."""
+    residuals: np.ndarray
+    """[readout]: mean squared misfit in units of the noise."""
+    convergence: list[float]
+
+
+def reconstruct(
+    problem: Problem, data: SliceData, geometry: Geometry, settings: ImageSettings, start: Tensor | None = None
+) -> Generator[Preview, None, Solved]:
+    def shown(image: Tensor) -> np.ndarray:
+        return render(problem.posed(image)[None, None], problem.shading, data, geometry)
+
+    start, changes = problem.start if start is None else start, []
+    solver = minimise(problem.normal, problem.right_hand_side, penalty(data, settings), settings.iterations, start, problem.precondition)
+    for solution, change in solver:
+        changes.append(change)
+        yield Preview("Reconstructing", len(changes) / settings.iterations, partial(shown, solution))
+    return Solved(solution, shown(solution), problem.residuals(solution), torch.stack(changes).tolist())

@@ -1,0 +1,74 @@
+"""One head trajectory for the whole scan.
+
+Slices interleave within a repetition, so together they sample the motion far more densely than any one does.
+The timeline starts each slice from its neighbours in time, and puts all slices into one head pose.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from napari_mcmr.motion import Motion, compose, displacement_mm, interpolate, invert
+
+_UNKNOWN_MM = 10.0
+_LEAST_SPREAD_MM = 0.02
+_DRIFT_MM_PER_S = 0.01
+_TILT = 0.01
+"""A nod shifts slices by different amounts: this share of the displacement for each mm between them."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is expected of a slice's poses [shot, 3], and how far off each shot may be."""
+
+    poses: np.ndarray
+    spread_mm: np.ndarray
+
+    @property
+    def is_blind(self) -> bool:
+        return bool((self.spread_mm >= _UNKNOWN_MM).all())
+
+
+@dataclass
+class Timeline:
+    slices: list[tuple[float, Motion]] = field(default_factory=list)
+    """The height in mm and the motion of every slice that is trusted."""
+
+    def add(self, height_mm: float, motion: Motion) -> None:
+        self.slices.append((height_mm, motion))
+
+    def predict(self, height_mm: float, times: np.ndarray) -> Prior:
+        if not self.slices:
+            return Prior(np.zeros((len(times), 3)), np.full(len(times), _UNKNOWN_MM))
+        rows = np.vstack(
+            [
+                np.column_stack([motion.times, np.full(len(motion.times), height), motion.poses])[motion.weights > 0]
+                for height, motion in self.slices
+            ]
+        )
+        rows = rows[np.argsort(rows[:, 0], kind="stable")]
+        after = np.searchsorted(rows[:, 0], times)
+        neighbours = rows[np.clip([after - 1, after], 0, len(rows) - 1)]  # [before or after, shot, column]
+        poses = interpolate(times, rows[:, 0], rows[:, 2:])
+        step = displacement_mm(neighbours[1, :, 2:] - neighbours[0, :, 2:])
+        wait = np.abs(neighbours[..., 0] - times).max(0)
+        tilt = _TILT * np.abs(neighbours[..., 1] - height_mm).max(0) * displacement_mm(poses)
+        spread = _LEAST_SPREAD_MM + step + _DRIFT_MM_PER_S * wait + tilt
+        return Prior(poses, np.minimum(spread, _UNKNOWN_MM / 2))
+
+
+def typical_pose(poses: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The pose that is closest to all the others."""
+    distances = np.sqrt(displacement_mm(poses[:, None] - poses)) @ weights
+    return poses[np.argmin(np.where(weights > 0, distances, np.inf))]
+
+
+def align(poses: np.ndarray, weights: np.ndarray, prior: Prior) -> np.ndarray:
+    """The same motion, counted from the timeline's head pose. The data leave that choice open."""
+    if prior.is_blind:
+        return compose(poses, invert(typical_pose(poses, weights)))
+    offsets, trust = compose(invert(poses), prior.poses), weights / prior.spread_mm**2
+    offset = typical_pose(offsets, trust)
+    for _ in range(5):  # a robust mean: the head may have moved between this slice and its neighbours
+        offset = np.average(offsets, 0, weights / (prior.spread_mm**2 + 4 * displacement_mm(offsets - offset) ** 2))
+    return compose(poses, offset)
