@@ -19,6 +19,9 @@ Verdict = Literal[
     "too little signal",
 ]
 
+GROSS_MISFIT = 0.2
+"""Unexplained share of the signal above which motion remains. Real still scans reach a tenth, from flow and fat."""
+
 
 @dataclass(frozen=True)
 class Preview:
@@ -26,7 +29,7 @@ class Preview:
 
     stage: str
     fraction: float
-    """How much of the stage is done."""
+    """How much of the slice's work is done."""
     image: Callable[[], np.ndarray] | None = None
     """Renders the current complex image [frame, read, phase]."""
     motion: Motion | None = None

@@ -10,7 +10,6 @@ Conventions of the whole package:
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -95,7 +94,8 @@ class Scan:
     """Loads the noise scan's covariance [coil, coil] at the image's bandwidth, if there is one."""
     echo_extent: tuple[float, float] = (1.0, 1.0)
     """Share of the readout's negative and positive half that was measured."""
-    path: Path | None = None
+    fingerprint: str | None = None
+    """Identifies the raw file without naming it."""
     read_settings: ReadSettings = field(default_factory=ReadSettings, repr=False)
     patient: dict[str, str] = field(default_factory=dict, repr=False)
     """Identifying details by DICOM keyword. They reach no output unless the user asks for them."""
@@ -103,6 +103,10 @@ class Scan:
     @property
     def kind(self) -> Kind:
         return self.protocol.kind
+
+    @property
+    def voxels(self) -> int:
+        return self.geometry.matrix[0] * self.geometry.matrix[1] * self.geometry.slices * self.protocol.frames
 
     def rows(self, index: int) -> np.ndarray:
         """The rows of the table that belong to a slice."""

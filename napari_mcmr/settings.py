@@ -2,6 +2,7 @@
 
 import difflib
 import tomllib
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -15,6 +16,8 @@ FORMAT_VERSION = 1
 
 Kind = Literal["tse", "cine"]
 
+_FILES = ("shot_table", "mask")
+
 
 class Stage(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -23,7 +26,22 @@ class Stage(BaseModel):
     @classmethod
     def _choices_ignore_case(cls, value: Any, field: Any) -> Any:
         is_choice = "Literal" in str(cls.model_fields[field.field_name].annotation)
+        value = str(value) if isinstance(value, Path) else value
         return value.strip().lower() if is_choice and isinstance(value, str) else value
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some values changed, and checked."""
+        _check_names(changes, type(self).model_fields)
+        try:
+            return self.model_validate(self.model_dump() | changes)
+        except ValidationError as error:
+            name, reason = error.errors()[0]["loc"][0], error.errors()[0]["msg"].replace("Input", "it", 1)
+            raise InputError(f"The setting {name} cannot be {changes[str(name)]!r}: {reason}.") from None
+
+    @classmethod
+    def load(cls, path: Path | None, **changes: Any) -> Self:
+        """The defaults, changed by a TOML file and then by `changes`."""
+        return cls().replace(**(_read_toml(path) if path else {}) | changes)
 
 
 class ReadSettings(Stage):
@@ -48,6 +66,15 @@ class ReadSettings(Stage):
         None, title="Axes", description="Axes of an array file in order, such as slice,coil,read,phase."
     )
     mask: str | None = Field(None, title="Mask", description="A file with the sampling mask of an array file.")
+
+    def portable(self) -> Self:
+        """Without the folders of other files, whose names can tell the patient's. They are sought by the scan."""
+        return self.model_copy(update={name: Path(value).name for name in _FILES if (value := getattr(self, name))})
+
+    def beside(self, scan: Path) -> Self:
+        """With other files looked up in the scan's folder, where they are not found as given."""
+        paths = {name: Path(value) for name in _FILES if (value := getattr(self, name))}
+        return self.model_copy(update={name: str(path if path.exists() else scan.parent / path) for name, path in paths.items()})
 
 
 class CoilSettings(Stage):
@@ -86,10 +113,10 @@ class FlowSettings(Stage):
         "classical", title="Flow", description="Cine: the flow estimator. none shows what motion alone earns."
     )
     smoothness: float = Field(
-        3.0, ge=1, le=12, title="Flow smoothness (px)", description="Cine: width of the flow's window."
+        2.5, ge=1, le=12, title="Flow smoothness (px)", description="Cine: width of the flow's window."
     )
     rounds: int = Field(
-        4, ge=1, le=30, title="Rounds", description="Cine: most rounds of estimating flow and solving."
+        6, ge=1, le=30, title="Rounds", description="Cine: most rounds of estimating flow and solving."
     )
     window: int = Field(
         4,
@@ -119,9 +146,21 @@ class ImageSettings(Stage):
     )
 
 
-class Settings(Stage):
+class RunSettings(Stage):
+    slices: tuple[int, ...] | None = Field(
+        None, title="Slices", description="Only these slices, counted from 0 in spatial order, as in 0,4-7."
+    )
+
+
+STAGES = (RunSettings, ReadSettings, CoilSettings, MotionSettings, FilterSettings, FlowSettings, ImageSettings)
+
+
+class Settings(BaseModel):
     """The settings of all stages. Their names are unique, so `replace` needs no stage."""
 
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    run: RunSettings = RunSettings()
     read: ReadSettings = ReadSettings()
     coils: CoilSettings = CoilSettings()
     motion: MotionSettings = MotionSettings()
@@ -131,42 +170,57 @@ class Settings(Stage):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed, such as `replace(method="sense", strength=2)`."""
-        stages = self.model_dump()
-        homes = {name: stage for stage in stages.values() for name in stage}
-        for name, value in changes.items():
-            if name not in homes:
-                guess = difflib.get_close_matches(name, homes, 1)
-                hint = f"; did you mean {guess[0]!r}?" if guess else "."
-                raise InputError(f"There is no setting {name!r}{hint}")
-            homes[name][name] = value
-        try:
-            return self.model_validate(stages)
-        except ValidationError as error:
-            first = error.errors()[0]
-            reason = first["msg"].replace("Input", "it", 1)
-            raise InputError(f"{first['loc'][1]} cannot be {first['input']!r}: {reason}.") from None
+        _check_names(changes, [name for stage in STAGES for name in stage.model_fields])
+        stages = {
+            key: stage.replace(**{name: changes[name] for name in type(stage).model_fields if name in changes})
+            for key, stage in self
+        }
+        return self.model_copy(update=stages)
 
     def to_toml(self) -> str:
-        return tomli_w.dumps({"format_version": FORMAT_VERSION} | self.model_dump(exclude_none=True))
+        stages = {key: stage for key, stage in self.model_dump(exclude_none=True).items() if stage}
+        return tomli_w.dumps({"format_version": FORMAT_VERSION} | stages)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Read a TOML file. Missing settings keep their defaults, and the section headers are optional."""
-        path = Path(path)
-        try:
-            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise InputError(f"The settings file {path.name} cannot be read: {error}.") from None
-        version = document.pop("format_version", FORMAT_VERSION)
-        if version != FORMAT_VERSION:
-            raise InputError(f"{path.name} has format version {version}, which needs a newer napari-mcmr.")
-        changes: dict[str, Any] = {}
-        for key, entry in document.items():
-            for name, value in entry.items() if isinstance(entry, dict) else [(key, entry)]:
-                name = name.lower().replace("-", "_")
-                if changes.setdefault(name, value) != value:
-                    raise InputError(f"{path.name} gives {name} two different values.")
-        try:
-            return cls().replace(**changes)
-        except InputError as error:
-            raise InputError(f"{path.name}: {error}") from None
+        return cls().replace(**_read_toml(Path(path)))
+
+
+class Exports(Stage):
+    """Further files for a result folder."""
+
+    dicom: bool = Field(False, title="DICOM", description="Also write both images as DICOM series.")
+    keep_patient: bool = Field(
+        False, title="Keep patient details", description="Put the patient's name, ID and birth date into DICOM."
+    )
+    phase: bool = Field(False, title="Phase", description="Also write the phase of both images as NIfTI.")
+    cfl: bool = Field(False, title="BART .cfl", description="Also write both complex images as BART .cfl.")
+
+    @property
+    def bytes_per_voxel(self) -> int:
+        return 8 + 5 * self.dicom + 8 * self.phase + 16 * self.cfl
+
+
+def _check_names(given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            guess = difflib.get_close_matches(name, known, 1)
+            raise InputError(f"There is no setting {name!r}" + (f"; did you mean {guess[0]!r}?" if guess else "."))
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    """The values of a TOML file by name, whatever section they stand in."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path.name} cannot be read as TOML: {getattr(error, 'strerror', error)}.") from None
+    values: dict[str, Any] = {}
+    for key, entry in document.items():
+        for name, value in entry.items() if isinstance(entry, dict) else [(key, entry)]:
+            name = name.lower().replace("-", "_")
+            if values.setdefault(name, value) != value:
+                raise InputError(f"{path.name} gives {name} two different values.")
+    if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise InputError(f"{path.name} has format version {version!r}, and this napari-mcmr reads {FORMAT_VERSION}.")
+    return values

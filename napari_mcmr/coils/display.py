@@ -13,13 +13,18 @@ _LEAST_ASYMMETRY = 0.04
 """A side of k-space that is shorter than the other by less than this share is left as it is."""
 
 
+def padded_shape(geometry: Geometry) -> list[int]:
+    """The grid's field of view in pixels of the final image."""
+    return [round(fov / size) for fov, size in zip(geometry.grid_fov_mm, geometry.spacing_mm, strict=True)]
+
+
 def render(images: Tensor, shading: Tensor, data: SliceData, geometry: Geometry) -> np.ndarray:
     """Complex images [frame, read, phase] in the file's units, on the final matrix.
 
     `images` [frame, set, read, phase] may be on a coarse grid; `shading` is `data.shading` of their maps.
     """
     images = complete_kspace(change_grid(images, data.grid), data) * shading
-    padded = [round(fov / size) for fov, size in zip(geometry.grid_fov_mm, geometry.spacing_mm, strict=True)]
+    padded = padded_shape(geometry)
     images = fit_centre(change_grid(images, padded), geometry.matrix) * float(np.sqrt(np.prod(padded) / np.prod(data.grid)))
     combined = images[:, 0] if len(shading) == 1 else images[:, 0].sgn() * power(images).sum(1).sqrt()
     return (combined * data.unit).cpu().numpy()

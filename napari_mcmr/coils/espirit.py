@@ -1,5 +1,7 @@
 """Coil sensitivities by ESPIRiT (Uecker et al., MRM 2014)."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -12,7 +14,7 @@ CALIBRATION = 32
 
 _KERNEL = 6
 _THRESHOLD = 0.02
-_LEAST_FOLDED_SHARE = 0.004
+_LEAST_FOLDED_SHARE = 0.001
 
 
 def espirit(block: Tensor, is_measured: Tensor, shape: tuple[int, int], may_fold: bool) -> Tensor:
@@ -36,8 +38,11 @@ def espirit(block: Tensor, is_measured: Tensor, shape: tuple[int, int], may_fold
     operator = rest @ operator @ rest
     left_over = rest @ images
     second = _smoothest(operator, left_over, left_over)
-    presence = (((second.mH @ operator @ second).real - 0.6) / 0.3).clamp(0, 1)
-    if power(presence * second.mH @ left_over).sum() < _LEAST_FOLDED_SHARE * power(images).sum():
+    presence = (((second.mH @ operator @ second).real - 0.8) / 0.15).clamp(0, 1)
+    # A body that merely touches both ends of an axis needs two sets on the seam, and nowhere else.
+    seam = [math.ceil(size / CALIBRATION) for size in grid]
+    folded = power(presence * second.mH @ left_over)[seam[0] : -seam[0], seam[1] : -seam[1]].sum()
+    if folded < _LEAST_FOLDED_SHARE * power(images).sum():
         return maps
     return torch.cat([maps, enlarge((presence * second)[..., 0].permute(2, 0, 1), shape)[None]])
 

@@ -14,6 +14,8 @@ from napari_mcmr.numerics.fourier import centred, fit_centre, to_image, to_kspac
 from napari_mcmr.scan import Scan
 from napari_mcmr.settings import CoilSettings
 
+_LEAST_SIGNAL_TO_NOISE = 2.0
+
 
 @dataclass(frozen=True, eq=False)
 class SliceData:
@@ -25,8 +27,8 @@ class SliceData:
     """Their rows of the scan's table."""
     maps: Tensor
     """[set, virtual coil, read, phase]."""
-    unwhiten: Tensor
-    """[virtual coil, virtual coil]: the norm of this times a coil vector is its norm in the file's coils, over `unit`."""
+    to_channels: Tensor
+    """[coil, virtual coil]: back to the file's own coils, in `unit`s."""
     level: float
     """Brightness of tissue, which is its signal-to-noise ratio."""
     unit: float
@@ -42,13 +44,21 @@ class SliceData:
     def device(self) -> torch.device:
         return self.samples.device
 
+    @property
+    def is_blank(self) -> bool:
+        return self.level < _LEAST_SIGNAL_TO_NOISE
+
+    def unexplained(self, misfit: float) -> float:
+        """What a mean squared misfit leaves beyond the noise, as a share of the signal."""
+        return (max(misfit - 1, 0) / max(float(power(self.samples).mean()) - 1, 1e-9)) ** 0.5
+
     def column(self, name: str) -> Tensor:
         """A column of the table, on the device."""
         return torch.as_tensor(self.readouts[name].astype(np.int64), device=self.device)
 
     def shading(self, maps: Tensor) -> Tensor:
         """[..., read, phase]: turns an image for `maps` into the root sum of squares of the coils, in `unit`s."""
-        return power(self.unwhiten @ maps.flatten(-2)).sum(-2).sqrt().unflatten(-1, maps.shape[-2:])
+        return power(torch.linalg.qr(self.to_channels).R @ maps.flatten(-2)).sum(-2).sqrt().unflatten(-1, maps.shape[-2:])
 
 
 def load_hybrid(scan: Scan, rows: np.ndarray, device: torch.device) -> Tensor:
@@ -87,7 +97,7 @@ def prepare(scan: Scan, index: int, settings: CoilSettings, device: torch.device
     signal = whiten @ covariance(samples[:count][lines[:count].abs() <= 2 * CALIBRATION]) @ whiten.mH
     basis = torch.linalg.eigh(signal)[1].flip(1)[:, : settings.virtual_coils]
     samples = (basis.mH @ whiten).to(samples) @ samples
-    unwhiten = torch.linalg.qr(torch.linalg.solve(whiten, basis))[1].to(samples)
+    to_channels = torch.linalg.solve(whiten, basis).to(samples)
 
     source = slice(count, None) if count < len(rows) else slice(None)
     width = [min(CALIBRATION, size - 1) | 1 for size in grid]
@@ -97,5 +107,5 @@ def prepare(scan: Scan, index: int, settings: CoilSettings, device: torch.device
     energy = float(bright_level(power(to_image(centre, [2])).sum(0))) - 2 * len(centre)  # less the noise
     level = (max(energy, 0) * width[1] / grid[1]) ** 0.5
     return SliceData(
-        samples[:count], readouts[:count], maps, unwhiten, level, unit, scan.geometry.grid_fov_mm, scan.echo_extent
+        samples[:count], readouts[:count], maps, to_channels, level, unit, scan.geometry.grid_fov_mm, scan.echo_extent
     )

@@ -6,6 +6,7 @@ from torch import Tensor, fft
 from napari_mcmr.coils.prepare import SliceData
 from napari_mcmr.numerics.filters import power
 from napari_mcmr.numerics.fourier import centred, unit_phasor
+from napari_mcmr.numerics.solver import solve
 
 _MOST_LINES_FOR_MATRIX = 48
 
@@ -75,3 +76,9 @@ class Sense:
             predicted = fft.fft(self._coil_images(image), norm="ortho")[..., lines] * self.centring[lines]
             misfits[own] = power(predicted.permute(2, 0, 1) - self.data.samples[own]).mean((1, 2))
         return misfits
+
+
+def first_image(data: SliceData) -> Tensor:
+    """A quick SENSE image [read, phase] with no motion, from which everything else starts."""
+    sense = Sense(data)
+    return solve(sense.normal, sense.right_hand_side(), 1 if sense.is_uniform else 5, 1e-3)[0, 0]

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 
@@ -27,12 +26,12 @@ def damage_is_input_error() -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, LookupError, EOFError, RuntimeError, TypeError, OverflowError) as error:
+    except Exception as error:
         cause = " ".join(str(error).split())[:160]
         raise InputError(f"The file is incomplete or damaged ({cause}).") from error
 
 
-def assemble(raw: Raw, settings: ReadSettings, path: Path | None) -> list[Scan]:
+def assemble(raw: Raw, settings: ReadSettings) -> list[Scan]:
     """Contrasts, sets, repetitions and stacks of slices each become a scan; averages stay together."""
     rows = raw.rows.copy()
     if not (rows["role"] == Role.IMAGE).any():
@@ -62,8 +61,7 @@ def assemble(raw: Raw, settings: ReadSettings, path: Path | None) -> list[Scan]:
             part = replace(raw, rows=rows, header=replace(header, assumptions=list(header.assumptions)))
             chosen = image[np.isin(rows["slice"][image], stack.counters)]
             geometry = _geometry(layout, stack, thickness)
-            scan = _scan(part, chosen, layout, stack, geometry, kind, "_".join(label), settings)
-            scans.append(replace(scan, path=path))
+            scans.append(_scan(part, chosen, layout, stack, geometry, kind, "_".join(label), settings))
     return scans
 
 

@@ -34,8 +34,8 @@ def find_frames(rows: np.ndarray, header: Header) -> Frames:
     has_triggers = bool(rows["since_trigger"].any() and rows["stamp"].any())
     if header.gated_frames and has_triggers:
         return _rebin(rows, header, header.gated_frames)
-    of_row = rows["phase"] - rows["phase"].min()
-    count = int(of_row.max()) + 1
+    of_row = rows["phase"] - (0 if header.frames > 1 else rows["phase"].min())
+    count = max(int(of_row.max()) + 1, header.frames)
     check_limit("frames", count)
     own = rows[rows["slice"] == rows["slice"][0]]
     is_segmented = bool((np.diff(own["phase"]) < 0).any())

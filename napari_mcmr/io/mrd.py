@@ -30,6 +30,10 @@ def measurements(file: h5py.File) -> list[str]:
     return sorted(names, key=lambda name: (len(name), name))
 
 
+def has_images(group: h5py.Group) -> bool:
+    return any(isinstance(item, h5py.Group) and "header" in item for item in group.values())
+
+
 def read_mrd(path: Path, file: h5py.File) -> list[Raw]:
     """The last measurement that has image lines, with one entry for each of its encoding spaces."""
     names = measurements(file)
@@ -43,7 +47,8 @@ def read_mrd(path: Path, file: h5py.File) -> list[Raw]:
             break
     else:
         if not any("data" in file[name] for name in names):
-            raise InputError("This ISMRMRD file has a header but no readouts, so it holds no raw data.")
+            content = "finished images" if any(has_images(file[name]) for name in names) else "a header"
+            raise InputError(f"This ISMRMRD file has {content} but no readouts, so it holds no raw data.")
         raise InputError(
             "This ISMRMRD file has no image lines; if it was converted from a Siemens file with several "
             "measurements, convert the last measurement."

@@ -18,6 +18,7 @@ LIMITS = {
     "readouts": 10_000_000,
     "bytes of header": 64_000_000,
     "samples in a slice": 1_000_000_000,
+    "samples in an array that must be loaded whole": 500_000_000,
     "pixels in all frames of a slice": 100_000_000,
 }
 
@@ -70,6 +71,8 @@ class Header:
     repetition_time_ms: float | None = None
     echo_times_ms: Sequence[float] = ()
     echo_train_length: int | None = None
+    frames: int = 0
+    """The number of frames, where the first or the last may be empty."""
     gated_frames: int | None = None
     """The number of frames that retrospective gating asks for."""
     is_whole_beat: bool = False

@@ -16,11 +16,9 @@ from napari_mcmr.rigid.rejection import shot_weights
 from napari_mcmr.rigid.timeline import Prior, align, typical_pose
 from napari_mcmr.settings import MotionSettings
 
-LEAST_SIGNAL_TO_NOISE = 2.0
-
 _LEAST_MOTION_PX = 0.1
 _LEAST_EXPLAINED = 0.15
-_REJECTED_BELOW = 0.02
+_REJECTED_BELOW = 0.05
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def _passes(grid: tuple[int, int], shots: int) -> list[_Pass]:
     return [
         _Pass((40, size(max(80, 2.5 * shots))), 12, 0.25, 10, STIFF),
         _Pass((48, size(max(160, 4 * shots))), 6, 0.1, 15, 10 * SUPPLE),
-        _Pass((size(max(96, grid[0] / 4)), size(max(160, 5 * shots, 3 * grid[1] / 8))), 3, 0.03, 15, SUPPLE),
+        _Pass((size(max(96, grid[0] / 4)), size(max(160, 5 * shots, 3 * grid[1] / 8))), 2, 0.03, 15, SUPPLE),
     ]
 
 
@@ -56,8 +54,6 @@ def estimate(
     data: SliceData, still_image: Tensor, times: np.ndarray, prior: Prior, settings: MotionSettings
 ) -> Generator[Preview, None, Estimate]:
     """The motion that best explains a slice's samples, in the head pose of the timeline behind `prior`."""
-    if data.level < LEAST_SIGNAL_TO_NOISE:
-        return Estimate(Motion(times, prior.poses, np.ones(len(times))), is_trusted=False)
     least_mm = _LEAST_MOTION_PX * min(np.divide(data.fov_mm, data.grid))
     passes, state = _passes(data.grid, len(times)), None
     for number, this in enumerate(passes):
@@ -68,7 +64,7 @@ def estimate(
             if settings.reject and (number or step > 1):
                 state = replace(state, weights=shot_weights(Model(level, state)))
             motion = _as_motion(state, level, times, prior)
-            yield Preview("Estimating motion", (number + (step + 1) / this.most_steps) / len(passes), motion=motion)
+            yield Preview("Estimating motion", 0.5 * (number + (step + 1) / this.most_steps) / len(passes), motion=motion)
             change = (state.poses - before.poses)[state.weights > 0.1]
             is_settled = displacement_mm(change - np.median(change, 0)).max() < this.tolerance_mm
             if is_settled and (number or step > 1) and np.array_equal(state.weights < 1, before.weights < 1):
@@ -100,6 +96,4 @@ def _explains_more(level: Level, state: State, is_expected: bool) -> bool:
     with_motion, without = (Model(level, fit).line_misfits().sum(1) @ state.weights for fit in (state, still))
     noise = level.window.sum((1, 2, 3)).cpu().numpy() @ state.weights * (level.samples.shape[-1] - 1)
     by_chance = 0 if is_expected else 10 * len(state.poses)
-    if DEBUG: print('explain',with_motion/noise,without/noise)
     return bool(without - with_motion > max(_LEAST_EXPLAINED * (without - noise), by_chance))
-DEBUG=0

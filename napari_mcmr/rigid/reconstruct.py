@@ -16,7 +16,7 @@ from napari_mcmr.numerics import penalties
 from napari_mcmr.numerics.filters import power
 from napari_mcmr.numerics.fourier import centred, enlarge
 from napari_mcmr.numerics.penalties import Linear, Penalty
-from napari_mcmr.numerics.solver import minimise, solve
+from napari_mcmr.numerics.solver import minimise
 from napari_mcmr.outcome import Preview
 from napari_mcmr.rigid import maps as smooth_maps
 from napari_mcmr.rigid.gauss_newton import gauss_newton_step
@@ -36,12 +36,6 @@ def penalty(data: SliceData, settings: ImageSettings) -> Penalty:
     if settings.regulariser == "tikhonov":  # noise power over signal power, for tissue of half the brightest
         return penalties.tikhonov(settings.strength * min(4 / max(data.level, 1) ** 2, 0.1))
     return penalties.total_variation(settings.strength * _TV_WEIGHT, 1.0)
-
-
-def first_image(data: SliceData) -> Tensor:
-    """A quick SENSE image [read, phase] with no motion, from which everything else starts."""
-    sense = Sense(data)
-    return solve(sense.normal, sense.right_hand_side(), 1 if sense.is_uniform else 5, 1e-3)[0, 0]
 
 
 class StillProblem:
@@ -121,7 +115,7 @@ def pose_problem(data: SliceData, still_image: Tensor, motion: Motion) -> Genera
     state = replace(state, image=move(state.image, typical, data.fov_mm), poses=motion.poses, weights=motion.weights)
     for number, (iterations, stiffness) in enumerate(_MAP_FITS):
         state = gauss_newton_step(Model(level, state), None, iterations, stiffness)
-        yield Preview("Fitting coil maps", (number + 1) / len(_MAP_FITS))
+        yield Preview("Fitting coil maps", 0.5 + 0.1 * (number + 1) / len(_MAP_FITS))
     return MovingProblem(data, state)
 
 
@@ -146,5 +140,5 @@ def reconstruct(
     solver = minimise(problem.normal, problem.right_hand_side, penalty(data, settings), settings.iterations, start, problem.precondition)
     for solution, change in solver:
         changes.append(change)
-        yield Preview("Reconstructing", len(changes) / settings.iterations, partial(shown, solution))
+        yield Preview("Reconstructing", 0.6 + 0.4 * len(changes) / settings.iterations, partial(shown, solution))
     return Solved(solution, shown(solution), problem.residuals(solution), torch.stack(changes).tolist())

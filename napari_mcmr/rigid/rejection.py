@@ -30,7 +30,5 @@ def shot_weights(model: Model) -> np.ndarray:
 
     ratio = np.exp(by_shot(np.log(np.maximum(misfit / usual, 1e-3))))
     share = np.sqrt(by_shot(np.maximum(misfit - usual, 0) / np.maximum(energy, 1.0)))
-    if DEBUG: print(np.round(ratio,1),np.round(100*share).astype(int),sep='\n')
     is_bad = (ratio > _OUTLYING) & (share > _LEAST_MISFIT)
     return np.where(is_bad, np.maximum(ratio**-2.0, LEAST_WEIGHT), 1.0)
-DEBUG=0

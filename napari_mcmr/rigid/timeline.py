@@ -6,6 +6,8 @@ The timeline starts each slice from its neighbours in time, and puts all slices 
 
 from dataclasses import dataclass, field
 
+from typing import Self
+
 import numpy as np
 
 from napari_mcmr.motion import Motion, compose, displacement_mm, interpolate, invert
@@ -24,6 +26,11 @@ class Prior:
     poses: np.ndarray
     spread_mm: np.ndarray
 
+    @classmethod
+    def around(cls, motion: Motion) -> Self:
+        """A start that the user gave. It sets the head pose, and binds the shots only loosely."""
+        return cls(motion.poses, np.full(len(motion.poses), _UNKNOWN_MM / 2))
+
     @property
     def is_blind(self) -> bool:
         return bool((self.spread_mm >= _UNKNOWN_MM).all())
@@ -31,11 +38,11 @@ class Prior:
 
 @dataclass
 class Timeline:
-    slices: list[tuple[float, Motion]] = field(default_factory=list)
-    """The height in mm and the motion of every slice that is trusted."""
+    slices: dict[float, Motion] = field(default_factory=dict)
+    """The motion of every slice that is trusted, by its height in mm."""
 
     def add(self, height_mm: float, motion: Motion) -> None:
-        self.slices.append((height_mm, motion))
+        self.slices[height_mm] = motion
 
     def predict(self, height_mm: float, times: np.ndarray) -> Prior:
         if not self.slices:
@@ -43,7 +50,7 @@ class Timeline:
         rows = np.vstack(
             [
                 np.column_stack([motion.times, np.full(len(motion.times), height), motion.poses])[motion.weights > 0]
-                for height, motion in self.slices
+                for height, motion in self.slices.items()
             ]
         )
         rows = rows[np.argsort(rows[:, 0], kind="stable")]

@@ -1,0 +1,1 @@
+"""Non-rigid motion between the frames of a cardiac cine."""

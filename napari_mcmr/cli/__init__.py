@@ -1,0 +1,40 @@
+"""The `mcmr` command. Heavy libraries load inside the commands, so that help is instant."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+import click
+
+from napari_mcmr.cli.correct import correct
+from napari_mcmr.cli.info import info
+from napari_mcmr.cli.simulate import simulate
+from napari_mcmr.cli.view import view
+from napari_mcmr.errors import InputError
+
+
+@click.group(commands=[view, correct, info, simulate], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="napari-mcmr")
+def mcmr() -> None:
+    """Correct motion in brain TSE and cardiac cine MRI, from raw data."""
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and give its exit status."""
+    try:
+        return mcmr.main(arguments, "mcmr", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        return 0
+    except (InputError, click.ClickException) as error:
+        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
+        click.echo("mcmr: " + "".join(letter if letter.isprintable() else " " for letter in message), err=True)
+        return 2
+    except click.Abort:
+        click.echo("mcmr: Stopped, and nothing was written.", err=True)
+        return 130
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a killed job tidies up as Ctrl-C does
+    sys.exit(run())

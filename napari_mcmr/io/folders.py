@@ -1,0 +1,99 @@
+"""Folders and files that appear whole or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from napari_mcmr.errors import InputError
+
+RESULT_NAMES = frozenset(
+    [f"{image}{suffix}" for image in ("corrected", "uncorrected") for suffix in (".nii.gz", "_phase.nii.gz", ".cfl", ".hdr")]
+    + ["flow.nii.gz", "motion.csv", "edits.json", "settings.toml", "summary.json", "report.html", "dicom"]
+)
+"""What belongs to a result. Anything else in its folder is the user's."""
+
+
+def is_result(path: Path) -> bool:
+    return (path / "summary.json").is_file() and (path / "corrected.nii.gz").is_file()
+
+
+def check_target(target: Path, overwrite: bool, bytes_needed: int = 0) -> None:
+    """Find out before the long work whether a result can be written."""
+    with _writing(target):
+        if target.exists() and not target.is_dir():
+            raise InputError(f"{target} is a file, not a folder.")
+        if target.is_dir() and any(target.iterdir()):
+            if not is_result(target) and not any(map(is_result, target.iterdir())):
+                raise InputError(f"The folder {target} holds other files and no result; choose a new or empty one.")
+            if not overwrite:
+                raise InputError(f"The folder {target} already holds a result; use --overwrite to replace it.")
+        parent = next(folder for folder in target.resolve().parents if folder.exists())
+        probe = _hidden_sibling(parent / "probe")
+        probe.mkdir()
+        probe.rmdir()
+        if (free := shutil.disk_usage(parent).free) < bytes_needed:
+            raise InputError(f"The disk of {target} is full: {free >> 20} MB are free, of {(bytes_needed >> 20) + 1} needed.")
+
+
+@contextmanager
+def whole_folder(target: Path, overwrite: bool) -> Iterator[Path]:
+    """A hidden folder to fill, which takes the target's place if all goes well."""
+    check_target(target, overwrite)
+    target = target.resolve()
+    with _writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft, old = _hidden_sibling(target), _hidden_sibling(target)
+        try:
+            draft.mkdir()
+            yield draft
+            check_target(target, overwrite)  # another run may have finished first
+            if target.exists():
+                _keep_users_files(target, draft)
+                target.rename(old)
+            draft.rename(target)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
+            for leftover in (draft, old):
+                shutil.rmtree(leftover, ignore_errors=True)
+
+
+@contextmanager
+def whole_file(target: Path) -> Iterator[Path]:
+    """A hidden file to write, which takes the target's place if all goes well."""
+    draft = _hidden_sibling(target).with_suffix("".join(target.suffixes[-2:]))
+    with _writing(target):
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            draft.replace(target)
+        finally:
+            if draft.exists():
+                draft.unlink()
+
+
+def _keep_users_files(old: Path, new: Path) -> None:
+    for entry in old.iterdir():
+        if entry.name in RESULT_NAMES and is_result(old):
+            continue
+        if is_result(entry) and (new / entry.name).is_dir():
+            _keep_users_files(entry, new / entry.name)
+        elif entry.is_dir() and not entry.is_symlink():
+            shutil.copytree(entry, new / entry.name, symlinks=True)
+        else:
+            shutil.copy2(entry, new / entry.name, follow_symlinks=False)
+
+
+def _hidden_sibling(path: Path) -> Path:
+    return path.with_name(f".mcmr-{uuid.uuid4().hex[:12]}")
+
+
+@contextmanager
+def _writing(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{target} cannot be written: {os.strerror(error.errno) if error.errno else error}.") from error

@@ -1,0 +1,1 @@
+"""Pictures and plots, for the report and the widgets alike."""

@@ -1,0 +1,111 @@
+"""The stages for one TSE slice, each kept until its own input changes."""
+
+from collections.abc import Generator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from napari_mcmr.coils.prepare import SliceData
+from napari_mcmr.coils.sense import first_image
+from napari_mcmr.motion import Motion
+from napari_mcmr.numerics.solver import finish
+from napari_mcmr.outcome import GROSS_MISFIT, Figures, Preview, SliceResult, Verdict
+from napari_mcmr.quality import entropy_gain_percent
+from napari_mcmr.rigid.estimate import Estimate, estimate
+from napari_mcmr.rigid.reconstruct import MovingProblem, Problem, Solved, StillProblem, pose_problem, reconstruct
+from napari_mcmr.rigid.timeline import Prior
+from napari_mcmr.scan import Scan
+from napari_mcmr.settings import ImageSettings, MotionSettings
+
+_SOME_MISFIT = 0.05
+"""Unexplained share of the signal above which a correction must have removed a fair part."""
+
+
+class RigidSlice:
+    def __init__(self, scan: Scan, index: int, data: SliceData) -> None:
+        self.scan, self.index, self.data = scan, index, data
+        self.times = scan.shot_times(index)
+        self._problem: tuple[Motion, Problem] | None = None
+        self._uncorrected: tuple[ImageSettings, Solved] | None = None
+        self._latest: Tensor | None = None
+
+    @cached_property
+    def still_image(self) -> Tensor:
+        return first_image(self.data)
+
+    @property
+    def obstacle(self) -> Verdict | None:
+        """Why this slice's samples cannot show motion, if they cannot."""
+        if len(self.times) == 1:
+            return "no echo trains to compare"
+        if self.data.samples.shape[1] == 1:
+            return "one coil cannot show motion"
+        return "too little signal" if self.data.is_blank else None
+
+    def estimate(self, prior: Prior, settings: MotionSettings) -> Generator[Preview, None, Estimate]:
+        if settings.method == "sense":
+            return Estimate(Motion.still(self.times), is_trusted=False)
+        if self.obstacle:  # the other slices carry it
+            return Estimate(Motion(self.times, prior.poses, np.ones(len(self.times))), is_trusted=False)
+        return (yield from estimate(self.data, self.still_image, self.times, prior, settings))
+
+    def uncorrected(self, settings: ImageSettings) -> Solved:
+        """With the same regulariser as the corrected image, so that the two differ by motion alone."""
+        if self._uncorrected is None or self._uncorrected[0] != settings:
+            problem = StillProblem(self.data, self.still_image, np.zeros(3))
+            self._uncorrected = settings, finish(reconstruct(problem, self.data, self.scan.geometry, settings))
+        return self._uncorrected[1]
+
+    def reconstruct(self, motion: Motion, settings: ImageSettings, is_estimated: bool) -> Generator[Preview, None, SliceResult]:
+        """The result for a motion. An earlier result gives a quick first picture, and has no other effect."""
+        if motion == Motion.still(self.times):
+            after = self.uncorrected(settings)
+        else:
+            yield from self._first_picture(motion, settings)
+            if self._problem is None or self._problem[0] != motion:
+                self._problem = None  # its tables are large
+                self._problem = motion, (yield from pose_problem(self.data, self.still_image, motion))
+            after = yield from reconstruct(self._problem[1], self.data, self.scan.geometry, settings)
+            self._latest = after.solution
+        before = self.uncorrected(settings)
+        figures = self._assess(motion, before, after, is_estimated)
+        return SliceResult(figures, after.image, before.image, motion, line_residuals=np.sqrt(after.residuals))
+
+    def _first_picture(self, motion: Motion, settings: ImageSettings) -> Generator[Preview, None, None]:
+        """One iteration from the latest image, with the latest maps."""
+        if self._problem is None or self._latest is None or not isinstance(problem := self._problem[1], MovingProblem):
+            return
+        if motion != self._problem[0]:
+            problem = MovingProblem(self.data, replace(problem.model.state, poses=motion.poses, weights=motion.weights))
+        yield next(reconstruct(problem, self.data, self.scan.geometry, settings, self._latest))
+
+    def _assess(self, motion: Motion, before: Solved, after: Solved, is_estimated: bool) -> Figures:
+        shots = self.data.readouts["shot"]
+        residuals = np.array([before.residuals.mean(), np.average(after.residuals, weights=motion.weights[shots])])
+        misfit_before, misfit_after = map(self.data.unexplained, residuals)
+        verdict: Verdict
+        if self.obstacle:
+            verdict = self.obstacle
+        elif motion.is_still and not is_estimated:
+            verdict = "not corrected"
+        elif misfit_after > GROSS_MISFIT:
+            verdict = "motion remains"
+        elif motion.is_still:
+            verdict = "no motion found"
+        else:
+            is_poor = misfit_after > max(_SOME_MISFIT, 0.9 * misfit_before) or residuals[1] > 1.02 * residuals[0]
+            verdict = "motion remains" if is_poor else "corrected"
+        return Figures(
+            slice=self.index,
+            verdict=verdict,
+            residual_before=residuals[0] ** 0.5,
+            residual_after=residuals[1] ** 0.5,
+            entropy_gain_percent=entropy_gain_percent(np.abs(before.image), np.abs(after.image)),
+            signal_to_noise=self.data.level,
+            motion_mm=motion.extent_mm,
+            rejected_shots=int((motion.weights == 0).sum()),
+            shot_residuals=np.sqrt(np.bincount(shots, after.residuals) / np.bincount(shots)).tolist(),
+            convergence=after.convergence,
+        )
