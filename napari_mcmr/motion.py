@@ -58,9 +58,13 @@ class Motion:
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Motion)
+            and np.array_equal(self.times, other.times)
             and np.array_equal(self.poses, other.poses)
             and np.array_equal(self.weights, other.weights)
         )
+
+    def __hash__(self) -> int:
+        return hash(self.poses.tobytes())
 
     @classmethod
     def still(cls, times: np.ndarray, pose: np.ndarray | None = None) -> Self:

@@ -35,6 +35,13 @@ class Preview:
     motion: Motion | None = None
 
 
+@dataclass(frozen=True)
+class Estimate:
+    motion: Motion
+    is_trusted: bool
+    """Whether other slices should learn from it."""
+
+
 class Figures(BaseModel):
     """A slice in numbers, as in `summary.json`. Residuals are root mean squares in units of the noise."""
 

@@ -14,7 +14,7 @@ from napari_mcmr.errors import InputError
 from napari_mcmr.io.motion_table import read_motion
 from napari_mcmr.motion import Motion
 from napari_mcmr.numerics.devices import choose_device
-from napari_mcmr.outcome import Preview, SliceResult
+from napari_mcmr.outcome import Estimate, Preview, SliceResult
 from napari_mcmr.result import Result
 from napari_mcmr.rigid.filters import filter_motion
 from napari_mcmr.rigid.stages import RigidSlice
@@ -45,7 +45,7 @@ class Pipeline:
 
     def estimate(
         self, index: int, settings: Settings, device: torch.device, start: Motion | None = None
-    ) -> Generator[Preview, None, Motion]:
+    ) -> Generator[Preview, None, Estimate]:
         """A TSE slice's motion, starting from the timeline or from `start`. It joins the timeline."""
         stages = self.stages(index, settings, device)
         assert isinstance(stages, RigidSlice)
@@ -54,7 +54,7 @@ class Pipeline:
         estimate = yield from stages.estimate(prior, settings.motion)
         if estimate.is_trusted:
             self.timeline.add(height, estimate.motion)
-        return estimate.motion
+        return estimate
 
     def run(self, index: int, settings: Settings, device: torch.device, motion: Motion | None = None) -> Stage:
         """All stages for one slice. A given motion is applied as it is."""
@@ -64,7 +64,7 @@ class Pipeline:
         if isinstance(stages, CineSlice):
             return (yield from stages.reconstruct(settings, self.flow_estimator))
         if motion is None:
-            motion = filter_motion((yield from self.estimate(index, settings, device)), settings.filter)
+            motion = filter_motion((yield from self.estimate(index, settings, device)).motion, settings.filter)
         return (yield from stages.reconstruct(motion, settings.image, settings.motion.method != "sense"))
 
 

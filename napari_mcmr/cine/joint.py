@@ -18,6 +18,8 @@ _TEMPORAL, _SPATIAL = 11.0, 0.7
 _TEMPORAL_SMOOTHING, _FIRST_SMOOTHING, _SPATIAL_SMOOTHING = 0.0015, 0.01, 0.006
 _TYPICAL_CHANGE, _LEAST_CHANGE = 0.01, 0.003
 _REFRESH = 4
+_MODEL_ERROR = 0.005
+"""Errors of the maps and the flow, as a share of the brightness. They count as noise."""
 
 
 class FlowPenalty:
@@ -28,6 +30,7 @@ class FlowPenalty:
 
     def __init__(self, problem: CineProblem, strength: float) -> None:
         self.brightness, self.links = problem.brightness, problem.reaches(1)
+        strength *= 1 + (self.brightness * _MODEL_ERROR) ** 2
         self.weight = strength * _TEMPORAL / self.brightness**2
         self.spatial = total_variation(strength * _SPATIAL / self.brightness, _SPATIAL_SMOOTHING * self.brightness)
         self.warp: Warp | None = None

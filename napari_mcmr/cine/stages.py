@@ -15,6 +15,7 @@ from napari_mcmr.cine.warp import jacobian_determinant
 from napari_mcmr.coils.display import padded_shape, render
 from napari_mcmr.coils.prepare import SliceData
 from napari_mcmr.numerics.fourier import enlarge, fit_centre
+from napari_mcmr.numerics.solver import last
 from napari_mcmr.outcome import GROSS_MISFIT, Figures, Preview, SliceResult, Verdict
 from napari_mcmr.quality import entropy_gain_percent
 from napari_mcmr.scan import Scan
@@ -38,10 +39,16 @@ class CineSlice:
             yield Preview(stage, start + share * step.fraction, partial(self._render, step.images) if is_shown else None)
         return step, torch.stack(changes).tolist()
 
+    def _problem(self, settings: Settings) -> CineProblem:
+        protocol = self.scan.protocol
+        return CineProblem(self.data, protocol.frames, protocol.gating == "retrospective", settings.cine.excluded_frames)
+
+    def uncorrected_image(self, settings: Settings) -> np.ndarray:
+        return self._render(last(plain_sense(self._problem(settings), settings.image.iterations)).images)
+
     def reconstruct(self, settings: Settings, estimator: FlowEstimator | None = None) -> Generator[Preview, None, SliceResult]:
         """An earlier result gives a quick first picture, and has no other effect."""
-        protocol, method, cine, image = self.scan.protocol, settings.motion.method, settings.cine, settings.image
-        problem = CineProblem(self.data, protocol.frames, protocol.gating == "retrospective", cine.excluded_frames)
+        problem, method, cine, image = self._problem(settings), settings.motion.method, settings.cine, settings.image
         if estimator is None:
             estimator = no_flow if cine.flow == "none" else ClassicalFlow(cine.smoothness, problem.is_cyclic)
         is_warm = self._latest is not None and method == "joint"

@@ -29,6 +29,7 @@ def correct(
 ) -> None:
     """Correct one scan, TSE or cine, and write a result folder."""
     from napari_mcmr.io.folders import check_target, whole_folder
+    from napari_mcmr.io.locations import remember
     from napari_mcmr.io.reader import choose_image, read_all
 
     exports = Exports(**given({name: flags.pop(name) for name in Exports.model_fields}))
@@ -47,6 +48,7 @@ def correct(
             folder.mkdir(exist_ok=True)
             result.write(folder, exports)
             verdicts.update(figures.verdict for figures in result.figures)
+    remember(scans[0].fingerprint, path)
     for assumption in dict.fromkeys(note for scan in scans for note in scan.protocol.assumptions):
         click.echo(f"Assumed: {assumption}")
     for verdict, count in verdicts.most_common():

@@ -25,7 +25,8 @@ def espirit(block: Tensor, is_measured: Tensor, shape: tuple[int, int], may_fold
     """
     if len(block) == 1 or not block.any():
         return torch.full((1, len(block), *shape), len(block) ** -0.5, dtype=block.dtype, device=block.device)
-    grid = [min(size, 96 if may_fold else 64) for size in shape]
+    # Where the body meets the edge of the phase axis the maps jump, and a cine needs that jump sharp.
+    grid = [min(size, most) for size, most in zip(shape, (96, 256) if may_fold else (64, 64), strict=True)]
     operator = _pixel_operator(_signal_projector(block, is_measured), grid)
     window = [torch.cos(torch.pi * centred(size, block.device) / size) ** 2 for size in block.shape[1:]]
     images = to_image(fit_centre(block * window[0][:, None] * window[1], grid))

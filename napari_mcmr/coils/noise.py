@@ -45,7 +45,7 @@ def whitening(samples: Tensor, lines: Tensor, echo_extent: tuple[float, float], 
         variances, directions = torch.linalg.eigh(quiet)
         typical = variances[variances > 1e-4 * variances[-1]].median()
         # The strongest directions may be left-over signal, and the weakest dead coils.
-        variances = variances.clamp(typical / 4, typical * 4)
+        variances = variances.clamp(typical / 2, typical * 2)
     else:
         variances, directions = torch.linalg.eigh(measured)
         is_live = variances > 1e-6 * variances[-1]

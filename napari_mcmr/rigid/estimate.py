@@ -8,11 +8,11 @@ from torch import Tensor
 
 from napari_mcmr.coils.prepare import SliceData
 from napari_mcmr.motion import Motion, displacement_mm, interpolate
-from napari_mcmr.outcome import Preview
+from napari_mcmr.outcome import Estimate, Preview
 from napari_mcmr.rigid.gauss_newton import gauss_newton_step
 from napari_mcmr.rigid.maps import STIFF, SUPPLE
 from napari_mcmr.rigid.model import Level, Model, State
-from napari_mcmr.rigid.rejection import shot_weights
+from napari_mcmr.rigid.rejection import LEAST_WEIGHT, shot_weights
 from napari_mcmr.rigid.timeline import Prior, align, typical_pose
 from napari_mcmr.settings import MotionSettings
 
@@ -43,26 +43,20 @@ def _passes(grid: tuple[int, int], shots: int) -> list[_Pass]:
     ]
 
 
-@dataclass(frozen=True)
-class Estimate:
-    motion: Motion
-    is_trusted: bool
-    """Whether other slices should learn from it."""
-
-
 def estimate(
     data: SliceData, still_image: Tensor, times: np.ndarray, prior: Prior, settings: MotionSettings
 ) -> Generator[Preview, None, Estimate]:
     """The motion that best explains a slice's samples, in the head pose of the timeline behind `prior`."""
     least_mm = _LEAST_MOTION_PX * min(np.divide(data.fov_mm, data.grid))
     passes, state = _passes(data.grid, len(times)), None
+    most_weight = np.where(prior.is_rejected, LEAST_WEIGHT, np.ones(len(times)))
     for number, this in enumerate(passes):
         level = Level.of(data, this.shape)
-        state = replace(State.still(level, still_image), poses=prior.poses) if state is None else state.on(level)
+        state = State.still(level, still_image).posed(level, prior.poses, most_weight) if state is None else state.on(level)
         for step in range(this.most_steps):
             before, state = state, gauss_newton_step(Model(level, state), prior, this.iterations, this.stiffness)
             if settings.reject and (number or step > 1):
-                state = replace(state, weights=shot_weights(Model(level, state)))
+                state = replace(state, weights=np.minimum(shot_weights(Model(level, state)), most_weight))
             motion = _as_motion(state, level, times, prior)
             yield Preview("Estimating motion", 0.5 * (number + (step + 1) / this.most_steps) / len(passes), motion=motion)
             change = (state.poses - before.poses)[state.weights > 0.1]

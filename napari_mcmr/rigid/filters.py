@@ -1,6 +1,7 @@
 """The post-processing of Dabrowski et al.: a median filter, then total-variation denoising, along time."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,6 +23,7 @@ def denoise(values: np.ndarray, weight: float) -> np.ndarray:
     return np.column_stack([v - spread @ lsq_linear(spread, v, (-weight, weight), "bvls").x for v in values.T])
 
 
+@lru_cache(512)
 def filter_motion(motion: Motion, settings: FilterSettings) -> Motion:
     """Filter one slice's shots. Rejected ones have no say, and follow their neighbours."""
     is_kept = motion.weights > 0

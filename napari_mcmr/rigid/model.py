@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, fft
 
 from napari_mcmr.coils.prepare import SliceData
+from napari_mcmr.motion import invert
 from napari_mcmr.numerics.filters import power
 from napari_mcmr.numerics.fourier import change_grid, fit_centre, to_image, to_kspace
 from napari_mcmr.rigid import maps as smooth_maps
-from napari_mcmr.rigid.operator import TAPS, MovingHead, conjugating, multiply, real_form
+from napari_mcmr.rigid.operator import TAPS, MovingHead, conjugating, move, multiply, real_form
 
 _MARGIN = 6
 """Samples by which a coarse grid is wider than the data it explains: coils and rotation spread k-space."""
@@ -80,6 +81,11 @@ class State:
         model = Model(level, state)
         change = model.map_change(smooth_maps.STIFF)
         return replace(state, maps=change.coefficients(change.adjoint(model.from_data(model.measured()))))
+
+    def posed(self, level: Level, poses: np.ndarray, weights: np.ndarray) -> Self:
+        """A still state with a motion. Its image showed the head's mean pose, and is moved back from there."""
+        image = move(self.image, invert(np.average(poses, 0, weights)), level.fov_mm)
+        return replace(self, image=image, poses=poses, weights=weights)
 
     def on(self, level: Level) -> Self:
         return replace(self, image=change_grid(self.image, level.shape))

@@ -110,9 +110,7 @@ def pose_problem(data: SliceData, still_image: Tensor, motion: Motion) -> Genera
     if motion.is_still or not data.level:
         return StillProblem(data, still_image, motion.poses[0])
     level = Level.of(data, (48, 128))
-    state = State.still(level, still_image)
-    typical = invert(np.average(motion.poses, 0, motion.weights))
-    state = replace(state, image=move(state.image, typical, data.fov_mm), poses=motion.poses, weights=motion.weights)
+    state = State.still(level, still_image).posed(level, motion.poses, motion.weights)
     for number, (iterations, stiffness) in enumerate(_MAP_FITS):
         state = gauss_newton_step(Model(level, state), None, iterations, stiffness)
         yield Preview("Fitting coil maps", 0.5 + 0.1 * (number + 1) / len(_MAP_FITS))
@@ -131,7 +129,7 @@ class Solved:
 
 
 def reconstruct(
-    problem: Problem, data: SliceData, geometry: Geometry, settings: ImageSettings, start: Tensor | None = None
+    problem: Problem, data: SliceData, geometry: Geometry, settings: ImageSettings, start: Tensor | None = None, is_shown: bool = True
 ) -> Generator[Preview, None, Solved]:
     def shown(image: Tensor) -> np.ndarray:
         return render(problem.posed(image)[None, None], problem.shading, data, geometry)
@@ -140,5 +138,5 @@ def reconstruct(
     solver = minimise(problem.normal, problem.right_hand_side, penalty(data, settings), settings.iterations, start, problem.precondition)
     for solution, change in solver:
         changes.append(change)
-        yield Preview("Reconstructing", 0.6 + 0.4 * len(changes) / settings.iterations, partial(shown, solution))
+        yield Preview("Reconstructing", 0.6 + 0.4 * len(changes) / settings.iterations, partial(shown, solution) if is_shown else None)
     return Solved(solution, shown(solution), problem.residuals(solution), torch.stack(changes).tolist())

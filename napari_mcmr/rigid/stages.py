@@ -11,13 +11,13 @@ from napari_mcmr.coils.prepare import SliceData
 from napari_mcmr.coils.sense import first_image
 from napari_mcmr.motion import Motion
 from napari_mcmr.numerics.solver import finish
-from napari_mcmr.outcome import GROSS_MISFIT, Figures, Preview, SliceResult, Verdict
+from napari_mcmr.outcome import GROSS_MISFIT, Estimate, Figures, Preview, SliceResult, Verdict
 from napari_mcmr.quality import entropy_gain_percent
-from napari_mcmr.rigid.estimate import Estimate, estimate
+from napari_mcmr.rigid.estimate import estimate
 from napari_mcmr.rigid.reconstruct import MovingProblem, Problem, Solved, StillProblem, pose_problem, reconstruct
 from napari_mcmr.rigid.timeline import Prior
 from napari_mcmr.scan import Scan
-from napari_mcmr.settings import ImageSettings, MotionSettings
+from napari_mcmr.settings import ImageSettings, MotionSettings, Settings
 
 _SOME_MISFIT = 0.05
 """Unexplained share of the signal above which a correction must have removed a fair part."""
@@ -51,7 +51,10 @@ class RigidSlice:
             return Estimate(Motion(self.times, prior.poses, np.ones(len(self.times))), is_trusted=False)
         return (yield from estimate(self.data, self.still_image, self.times, prior, settings))
 
-    def uncorrected(self, settings: ImageSettings) -> Solved:
+    def uncorrected_image(self, settings: Settings) -> np.ndarray:
+        return self._plain(settings.image).image
+
+    def _plain(self, settings: ImageSettings) -> Solved:
         """With the same regulariser as the corrected image, so that the two differ by motion alone."""
         if self._uncorrected is None or self._uncorrected[0] != settings:
             problem = StillProblem(self.data, self.still_image, np.zeros(3))
@@ -60,26 +63,27 @@ class RigidSlice:
 
     def reconstruct(self, motion: Motion, settings: ImageSettings, is_estimated: bool) -> Generator[Preview, None, SliceResult]:
         """The result for a motion. An earlier result gives a quick first picture, and has no other effect."""
-        if motion == Motion.still(self.times):
-            after = self.uncorrected(settings)
+        if motion.is_still and not motion.poses.any():
+            after = self._plain(settings)
         else:
-            yield from self._first_picture(motion, settings)
+            if first := self._first_picture(motion, settings):
+                yield first
             if self._problem is None or self._problem[0] != motion:
                 self._problem = None  # its tables are large
                 self._problem = motion, (yield from pose_problem(self.data, self.still_image, motion))
-            after = yield from reconstruct(self._problem[1], self.data, self.scan.geometry, settings)
+            after = yield from reconstruct(self._problem[1], self.data, self.scan.geometry, settings, is_shown=first is None)
             self._latest = after.solution
-        before = self.uncorrected(settings)
+        before = self._plain(settings)
         figures = self._assess(motion, before, after, is_estimated)
         return SliceResult(figures, after.image, before.image, motion, line_residuals=np.sqrt(after.residuals))
 
-    def _first_picture(self, motion: Motion, settings: ImageSettings) -> Generator[Preview, None, None]:
+    def _first_picture(self, motion: Motion, settings: ImageSettings) -> Preview | None:
         """One iteration from the latest image, with the latest maps."""
         if self._problem is None or self._latest is None or not isinstance(problem := self._problem[1], MovingProblem):
-            return
+            return None
         if motion != self._problem[0]:
             problem = MovingProblem(self.data, replace(problem.model.state, poses=motion.poses, weights=motion.weights))
-        yield next(reconstruct(problem, self.data, self.scan.geometry, settings, self._latest))
+        return next(reconstruct(problem, self.data, self.scan.geometry, settings, self._latest))
 
     def _assess(self, motion: Motion, before: Solved, after: Solved, is_estimated: bool) -> Figures:
         shots = self.data.readouts["shot"]

@@ -25,11 +25,13 @@ class Prior:
 
     poses: np.ndarray
     spread_mm: np.ndarray
+    is_rejected: np.ndarray | bool = False
+    """Shots that the user has ruled out."""
 
     @classmethod
     def around(cls, motion: Motion) -> Self:
         """A start that the user gave. It sets the head pose, and binds the shots only loosely."""
-        return cls(motion.poses, np.full(len(motion.poses), _UNKNOWN_MM / 2))
+        return cls(motion.poses, np.full(len(motion.poses), _UNKNOWN_MM / 2), motion.weights == 0)
 
     @property
     def is_blind(self) -> bool:

@@ -1,7 +1,7 @@
 """Coils, noise and Fourier transforms for simulated scans."""
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 
 
 def to_kspace(image: np.ndarray, axes: tuple[int, ...] = (-2, -1)) -> np.ndarray:
@@ -51,9 +51,13 @@ def move(images: np.ndarray, pose: np.ndarray, fov_mm: tuple[float, float]) -> n
     return images
 
 
-def random_field(rng: np.random.Generator, shape: tuple[int, ...], width: float) -> np.ndarray:
+def random_field(rng: np.random.Generator, shape: tuple[int, int], width: float) -> np.ndarray:
     """Noise of unit deviation, blurred over `width` pixels."""
-    field = fft.ifftn(ndimage.fourier_gaussian(fft.fftn(rng.standard_normal(shape)), width)).real
+    frequencies = fft.fftfreq(shape[0]), fft.rfftfreq(shape[1])
+    read, phase = (np.exp(-2 * (np.pi * width * frequency) ** 2).astype(np.float32) for frequency in frequencies)
+    envelope = np.outer(read, phase[phase > 1e-3]) * (read > 1e-3)[:, None]
+    spectrum = rng.standard_normal((*envelope.shape, 2), np.float32).view(np.complex64)[..., 0]
+    field = fft.irfft2(spectrum * envelope, shape)
     return (field - field.mean()) / field.std()
 
 

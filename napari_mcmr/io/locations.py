@@ -1,0 +1,36 @@
+"""Finds the raw file of a result. A result holds no path, since paths often hold a patient's name."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from napari_mcmr.io.reader import fingerprint
+
+
+def _note(mark: str) -> Path:
+    return platformdirs.user_cache_path("napari-mcmr") / "raw-files" / re.sub(r"\W", "-", mark)[:80]
+
+
+def remember(mark: str | None, path: Path) -> None:
+    """Note in the user's own cache where the file with this fingerprint lies."""
+    if mark:
+        with suppress(OSError, UnicodeError):  # a home folder may be read-only on a cluster
+            _note(mark).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            _note(mark).write_text(str(path.resolve()), encoding="utf-8")
+
+
+def find_raw_file(mark: str, folder: Path) -> Path | None:
+    """The file with this fingerprint: where it was last seen, or in or near the result's folder."""
+    candidates = []
+    with suppress(OSError):
+        candidates.append(Path(_note(mark).read_text(encoding="utf-8")))
+    for near in (folder.resolve(), *folder.resolve().parents[:2]):
+        with suppress(OSError):
+            candidates += near.iterdir()
+    for path in candidates:
+        with suppress(OSError):
+            if path.is_file() and mark.startswith(f"{path.stat().st_size}-") and fingerprint(path) == mark:
+                return path
+    return None

@@ -1,0 +1,110 @@
+"""What the workbench can open: a raw file, a result folder or a simulation."""
+
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from napari_mcmr.errors import InputError
+from napari_mcmr.io import locations
+from napari_mcmr.io.folders import RESULT_NAMES, is_result
+from napari_mcmr.io.reader import choose_image, read_all
+from napari_mcmr.motion import Motion
+from napari_mcmr.outcome import Estimate, SliceResult
+from napari_mcmr.result import Result
+from napari_mcmr.scan import Geometry, Protocol, Scan
+from napari_mcmr.settings import FilterSettings, Kind, Settings
+from napari_mcmr.simulate.cine import simulate_cine
+from napari_mcmr.simulate.common import Simulation
+from napari_mcmr.simulate.tse import simulate_tse
+from napari_mcmr.workbench.edits import Edits, motion_to_json
+
+_SAMPLES: dict[str, Kind] = {"sample-tse": "tse", "sample-cine": "cine"}
+
+
+@dataclass(frozen=True, eq=False)
+class Document:
+    name: str
+    geometry: Geometry
+    protocol: Protocol
+    scan: Scan | None
+    """None for a result whose raw file was not found."""
+    fingerprint: str | None = None
+    path: Path | None = None
+    """The raw file."""
+    folder: Path | None = None
+    """The result folder that it was opened from."""
+    truth: Simulation | None = None
+    settings: Settings = field(default_factory=Settings)
+    results: dict[int, SliceResult] = field(default_factory=dict)
+    estimates: dict[int, Estimate] = field(default_factory=dict)
+    edits: Edits = field(default_factory=Edits)
+
+    @classmethod
+    def of(cls, scan: Scan, name: str, **fields: Any) -> Self:
+        settings = Settings(read=scan.read_settings.portable())
+        return cls(name, scan.geometry, scan.protocol, scan, scan.fingerprint, settings=settings, **fields)
+
+    def with_raw_file(self, path: Path) -> Self:
+        """A saved result, joined with the file that it was made from."""
+        scans = read_all(path, **self.settings.read.model_dump())
+        if scans[0].fingerprint != self.fingerprint:
+            raise InputError(f"{path.name} is not the file that this result was made from.")
+        locations.remember(self.fingerprint, path)
+        return replace(self, scan=choose_image(scans, self.protocol.label or 0), path=path)
+
+
+def sample(kind: Kind) -> Document:
+    simulation = simulate_tse() if kind == "tse" else simulate_cine()
+    name = "Sample: moving brain" if kind == "tse" else "Sample: beating heart"
+    return Document.of(replace(simulation.scan, fingerprint=f"sample-{kind}"), name, truth=simulation)
+
+
+def result_folders(path: Path) -> list[Path]:
+    """The result that a path is or belongs to, or the results inside it."""
+    if path.is_file():
+        return [path.parent] if path.name in RESULT_NAMES and path.suffix not in (".cfl", ".hdr") and is_result(path.parent) else []
+    return [path] if is_result(path) else sorted(filter(is_result, path.glob("*/")))
+
+
+def open_path(path: Path, **read_settings: Any) -> list[Document]:
+    """Every image in a raw file, or every result in a folder."""
+    if folders := result_folders(path):
+        return [_open_result(folder) for folder in folders]
+    return [Document.of(scan, path.name, path=path) for scan in read_all(path, **read_settings)]
+
+
+def _open_result(folder: Path) -> Document:
+    result = Result.load(folder)
+    settings = result.settings.replace(slices=None)
+    document = Document(folder.resolve().name, result.geometry, result.protocol, None, result.fingerprint, folder=folder, settings=settings, results=result.slices)
+    if (folder / "edits.json").is_file():
+        document = replace(document, **_read_edits(folder / "edits.json"))
+    else:  # motion.csv is all there is, and it has been through the filters already
+        estimates = {index: Estimate(motion, is_trusted=True) for index, motion in result.motion.items()}
+        document = replace(document, estimates=estimates, settings=settings.model_copy(update={"filter": FilterSettings()}))
+    if result.fingerprint in _SAMPLES:
+        source = sample(_SAMPLES[result.fingerprint])
+        return replace(document, scan=source.scan, truth=source.truth)
+    path = locations.find_raw_file(result.fingerprint, folder) if result.fingerprint else None
+    try:
+        return document.with_raw_file(path) if path else document
+    except InputError:  # its mask or shot table is gone; the images can still be shown
+        return document
+
+
+def write_edits(path: Path, estimates: dict[int, Estimate], edits: Edits) -> None:
+    stored = {index: motion_to_json(estimate.motion) | {"is_trusted": estimate.is_trusted} for index, estimate in estimates.items()}
+    path.write_text(json.dumps({"estimates": stored, "edits": edits.to_json()}), encoding="utf-8")
+
+
+def _read_edits(path: Path) -> dict[str, Any]:
+    try:
+        stored = json.loads(path.read_bytes())
+        estimates = {
+            int(index): Estimate(Motion(entry["times"], entry["poses"], entry["weights"]), entry["is_trusted"])
+            for index, entry in stored["estimates"].items()
+        }
+        return {"estimates": estimates, "edits": Edits.from_json(stored["edits"])}
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path.name} is damaged ({error}); remove it to open the result without its edits.") from None

@@ -1,0 +1,61 @@
+"""The magnitudes that the viewer shows, upright and ready for a layer."""
+
+import numpy as np
+
+from napari_mcmr.errors import InputError
+from napari_mcmr.orientation import Upright
+from napari_mcmr.report.pictures import white_level
+from napari_mcmr.scan import Geometry
+
+_MOST_SNAPSHOTS = 12
+
+
+class Stacks:
+    """Named arrays [frame, slice, down, right], filled slice by slice. A still scan has no frame axis."""
+
+    def __init__(self, geometry: Geometry, frames: int) -> None:
+        self.geometry, self.frames, self.upright = geometry, frames, Upright.of(geometry)
+        self.arrays = {name: self.empty(geometry.matrix) for name in ("uncorrected", "corrected")}
+        self.loaded: set[int] = set()
+        """The slices whose uncorrected picture is there."""
+        self.white = 0.0
+        """From the first slice that is not blank."""
+        self._previewed: set[int] = set()
+
+    def empty(self, shape: tuple[int, ...], dtype: type = np.float32, channels: tuple[int, ...] = ()) -> np.ndarray:
+        """Zeros for images of the shape (read, phase). They take no memory until they are written."""
+        down, right = map(int, self.upright.sizes(shape))
+        return np.zeros((self.frames,) * (self.frames > 1) + (self.geometry.slices, down, right, *channels), dtype)
+
+    def show(self, name: str, index: int, image: np.ndarray | None) -> None:
+        """`image` is [frame, read, phase]; None blanks the slice."""
+        if name not in self.arrays:
+            self.arrays[name] = self.empty(self.geometry.matrix)
+        plane = self.arrays[name][..., index, :, :]
+        plane[:] = 0 if image is None else self.upright(np.abs(image)).reshape(plane.shape)
+        if name == "corrected":
+            self._previewed.discard(index)
+        if name == "uncorrected":
+            self.loaded.add(index)
+            self.white = self.white or (white_level([plane]) if plane.any() else 0.0)
+
+    def preview(self, index: int, image: np.ndarray) -> None:
+        self.show("corrected", index, image)
+        self._previewed.add(index)
+
+    def take_previewed(self) -> set[int]:
+        """The slices that show an unfinished image."""
+        previewed, self._previewed = self._previewed, set()
+        return previewed
+
+    def plane(self, name: str, index: int) -> np.ndarray:
+        """[frame, down, right], with a frame axis for a still scan too."""
+        return self.arrays[name][..., index, :, :].reshape(self.frames, *self.arrays[name].shape[-2:])
+
+    def keep(self, description: str) -> str:
+        """Copy the corrected images into a snapshot, and give its name."""
+        count = sum(name.startswith("snapshot") for name in self.arrays)
+        if count == _MOST_SNAPSHOTS:
+            raise InputError(f"The limit is {_MOST_SNAPSHOTS} snapshots for a scan.")
+        self.arrays[name := f"snapshot {count + 1}: {description}"] = self.arrays["corrected"].copy()
+        return name
