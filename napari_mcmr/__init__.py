@@ -1,8 +1,8 @@
 """A workbench for MRI motion correction.
 
-    scan = napari_mcmr.read("scan.h5")
-    result = napari_mcmr.correct(scan)
-    result.save("out")
+scan = napari_mcmr.read("scan.h5")
+result = napari_mcmr.correct(scan)
+result.save("out")
 """
 
 from importlib import import_module

@@ -36,7 +36,9 @@ class Upright:
         return cls(is_transposed, (down, right), edges)
 
     def __call__(self, array: np.ndarray) -> np.ndarray:
-        return (array.swapaxes(-1, -2) if self.is_transposed else array)[..., :: self.signs[0], :: self.signs[1]]
+        return (array.swapaxes(-1, -2) if self.is_transposed else array)[
+            ..., :: self.signs[0], :: self.signs[1]
+        ]
 
     def sizes(self, pair: Sequence[float]) -> tuple[float, float]:
         """Sizes along (read, phase) as sizes along (down, right)."""
@@ -44,4 +46,7 @@ class Upright:
 
     def flow(self, flow: np.ndarray) -> np.ndarray:
         """[..., 2, read, phase] with its components turned too."""
-        return self(flow[..., :: -1 if self.is_transposed else 1, :, :]) * np.array(self.signs, "f4")[:, None, None]
+        return (
+            self(flow[..., :: -1 if self.is_transposed else 1, :, :])
+            * np.array(self.signs, "f4")[:, None, None]
+        )

@@ -56,7 +56,9 @@ class Pipeline:
             self.timeline.add(height, estimate.motion)
         return estimate
 
-    def run(self, index: int, settings: Settings, device: torch.device, motion: Motion | None = None) -> Stage:
+    def run(
+        self, index: int, settings: Settings, device: torch.device, motion: Motion | None = None
+    ) -> Stage:
         """All stages for one slice. A given motion is applied as it is."""
         check_method(self.scan, settings)
         yield Preview("Reading", 0.0)
@@ -64,7 +66,9 @@ class Pipeline:
         if isinstance(stages, CineSlice):
             return (yield from stages.reconstruct(settings, self.flow_estimator))
         if motion is None:
-            motion = filter_motion((yield from self.estimate(index, settings, device)).motion, settings.filter)
+            motion = filter_motion(
+                (yield from self.estimate(index, settings, device)).motion, settings.filter
+            )
         return (yield from stages.reconstruct(motion, settings.image, settings.motion.method != "sense"))
 
 
@@ -82,13 +86,19 @@ def slice_order(scan: Scan, chosen: Sequence[int] | None = None) -> list[int]:
     return sorted(set(chosen or range(count)), key=lambda index: (abs(index - count // 2), index))
 
 
-def _given_motion(scan: Scan, motion: Mapping[int, Motion] | str | Path, order: list[int]) -> Mapping[int, Motion]:
+def _given_motion(
+    scan: Scan, motion: Mapping[int, Motion] | str | Path, order: list[int]
+) -> Mapping[int, Motion]:
     motions = motion if isinstance(motion, Mapping) else read_motion(motion, scan)
     for index in order:
         if index not in motions:
-            raise InputError(f"The given motion lacks slice {index}; add it, or choose the slices to correct.")
+            raise InputError(
+                f"The given motion lacks slice {index}; add it, or choose the slices to correct."
+            )
         if motions[index].poses.shape != (shots := len(scan.shot_times(index)), 3):
-            raise InputError(f"The given motion of slice {index} does not have one pose for each of its {shots} shots.")
+            raise InputError(
+                f"The given motion of slice {index} does not have one pose for each of its {shots} shots."
+            )
     return motions
 
 
@@ -113,7 +123,9 @@ def correct(
         progress: Called at every iteration with the share that is done and a description.
         changes: Any settings by name, such as `method="sense"`, `strength=2` or `slices=[3, 4]`.
     """
-    settings = (settings or Settings()).replace(**changes).model_copy(update={"read": scan.read_settings.portable()})
+    settings = (
+        (settings or Settings()).replace(**changes).model_copy(update={"read": scan.read_settings.portable()})
+    )
     chosen, order = choose_device(device), slice_order(scan, settings.run.slices)
     motions = {} if motion is None else _given_motion(scan, motion, order)
     pipeline, slices = Pipeline(scan, flow_estimator), {}

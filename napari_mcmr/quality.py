@@ -40,6 +40,8 @@ def ssim(image: np.ndarray, reference: np.ndarray) -> float:
     from skimage.metrics import structural_similarity
 
     mask, peak = body_mask(reference), float(reference.max())
-    frames = (array.reshape(-1, *mask.shape) / peak for array in (_matched(image, reference, mask), reference))
+    frames = (
+        array.reshape(-1, *mask.shape) / peak for array in (_matched(image, reference, mask), reference)
+    )
     maps = [structural_similarity(a, b, data_range=1, full=True)[1] for a, b in zip(*frames, strict=True)]
     return float(np.mean(np.array(maps)[:, mask]))

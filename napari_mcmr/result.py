@@ -108,8 +108,12 @@ class Result:
 
         volumes: dict[str, np.ndarray | None] = {"flow": self.flow}
         volumes |= {which: self.magnitude(which) for which in _IMAGES}
-        if (exports.phase or exports.cfl) and not all(np.iscomplexobj(part.corrected) for part in self.slices.values()):
-            raise InputError("A result that was opened from its folder has no phase; correct the raw file again.")
+        if (exports.phase or exports.cfl) and not all(
+            np.iscomplexobj(part.corrected) for part in self.slices.values()
+        ):
+            raise InputError(
+                "A result that was opened from its folder has no phase; correct the raw file again."
+            )
         for which in _IMAGES:
             if exports.phase:
                 volumes[f"{which}_phase"] = np.angle(self.complex_image(which))
@@ -122,11 +126,21 @@ class Result:
             patient = self.patient if exports.keep_patient else {}
             write_dicom(folder / "dicom", series, self.affine, self.geometry, self.protocol, patient)
         with ThreadPoolExecutor() as pool:  # compression runs beside the report
-            jobs = [pool.submit(write_volume, name, volume) for name, volume in volumes.items() if volume is not None]
+            jobs = [
+                pool.submit(write_volume, name, volume)
+                for name, volume in volumes.items()
+                if volume is not None
+            ]
             page = render_report(self.geometry, self.protocol, self.settings, self.slices)
             for job in jobs:
                 job.result()
-        summary = Summary(software=f"napari-mcmr {version('napari-mcmr')}", fingerprint=self.fingerprint, geometry=self.geometry, scan=self.protocol, slices=self.figures)
+        summary = Summary(
+            software=f"napari-mcmr {version('napari-mcmr')}",
+            fingerprint=self.fingerprint,
+            geometry=self.geometry,
+            scan=self.protocol,
+            slices=self.figures,
+        )
         (folder / "report.html").write_text(page, encoding="utf-8")
         (folder / "summary.json").write_text(summary.model_dump_json(indent=1), encoding="utf-8")
         (folder / "settings.toml").write_text(self.settings.to_toml(), encoding="utf-8")
@@ -148,13 +162,19 @@ class Result:
             planes, slices = _planes([figures.slice for figures in summary.slices]), {}
             for figures in summary.slices:
                 plane = planes.index(figures.slice)
-                corrected, uncorrected = (np.moveaxis(np.atleast_3d(volume[:, :, plane]), -1, 0) for volume in volumes)
+                corrected, uncorrected = (
+                    np.moveaxis(np.atleast_3d(volume[:, :, plane]), -1, 0) for volume in volumes
+                )
                 own_flow = None if flow is None else flow[:, :, plane].transpose(2, 3, 0, 1)
-                slices[figures.slice] = SliceResult(figures, corrected, uncorrected, motions.get(figures.slice), own_flow)
+                slices[figures.slice] = SliceResult(
+                    figures, corrected, uncorrected, motions.get(figures.slice), own_flow
+                )
         except InputError:
             raise
         except Exception as error:  # nibabel, gzip and json each have their own
-            raise InputError(f"The result in {folder} is damaged ({str(error).splitlines()[0][:160]}).") from error
+            raise InputError(
+                f"The result in {folder} is damaged ({str(error).splitlines()[0][:160]})."
+            ) from error
         return cls(summary.geometry, summary.scan, settings, slices, fingerprint=summary.fingerprint)
 
 

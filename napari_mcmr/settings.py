@@ -65,16 +65,22 @@ class ReadSettings(Stage):
     axes: str | None = Field(
         None, title="Axes", description="Axes of an array file in order, such as slice,coil,read,phase."
     )
-    mask: str | None = Field(None, title="Mask", description="A file with the sampling mask of an array file.")
+    mask: str | None = Field(
+        None, title="Mask", description="A file with the sampling mask of an array file."
+    )
 
     def portable(self) -> Self:
         """Without the folders of other files, whose names can tell the patient's. They are sought by the scan."""
-        return self.model_copy(update={name: Path(value).name for name in _FILES if (value := getattr(self, name))})
+        return self.model_copy(
+            update={name: Path(value).name for name in _FILES if (value := getattr(self, name))}
+        )
 
     def beside(self, scan: Path) -> Self:
         """With other files looked up in the scan's folder, where they are not found as given."""
         paths = {name: Path(value) for name in _FILES if (value := getattr(self, name))}
-        return self.model_copy(update={name: str(path if path.exists() else scan.parent / path) for name, path in paths.items()})
+        return self.model_copy(
+            update={name: str(path if path.exists() else scan.parent / path) for name, path in paths.items()}
+        )
 
 
 class CoilSettings(Stage):
@@ -152,7 +158,15 @@ class RunSettings(Stage):
     )
 
 
-STAGES = (RunSettings, ReadSettings, CoilSettings, MotionSettings, FilterSettings, FlowSettings, ImageSettings)
+STAGES = (
+    RunSettings,
+    ReadSettings,
+    CoilSettings,
+    MotionSettings,
+    FilterSettings,
+    FlowSettings,
+    ImageSettings,
+)
 
 
 class Settings(BaseModel):
@@ -172,7 +186,9 @@ class Settings(BaseModel):
         """A copy with some settings changed, such as `replace(method="sense", strength=2)`."""
         _check_names(changes, [name for stage in STAGES for name in stage.model_fields])
         stages = {
-            key: stage.replace(**{name: changes[name] for name in type(stage).model_fields if name in changes})
+            key: stage.replace(
+                **{name: changes[name] for name in type(stage).model_fields if name in changes}
+            )
             for key, stage in self
         }
         return self.model_copy(update=stages)
@@ -192,7 +208,9 @@ class Exports(Stage):
 
     dicom: bool = Field(False, title="DICOM", description="Also write both images as DICOM series.")
     keep_patient: bool = Field(
-        False, title="Keep patient details", description="Put the patient's name, ID and birth date into DICOM."
+        False,
+        title="Keep patient details",
+        description="Put the patient's name, ID and birth date into DICOM.",
     )
     phase: bool = Field(False, title="Phase", description="Also write the phase of both images as NIfTI.")
     cfl: bool = Field(False, title="BART .cfl", description="Also write both complex images as BART .cfl.")
@@ -206,7 +224,9 @@ def _check_names(given: Iterable[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
             guess = difflib.get_close_matches(name, known, 1)
-            raise InputError(f"There is no setting {name!r}" + (f"; did you mean {guess[0]!r}?" if guess else "."))
+            raise InputError(
+                f"There is no setting {name!r}" + (f"; did you mean {guess[0]!r}?" if guess else ".")
+            )
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -214,7 +234,9 @@ def _read_toml(path: Path) -> dict[str, Any]:
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise InputError(f"{path.name} cannot be read as TOML: {getattr(error, 'strerror', error)}.") from None
+        raise InputError(
+            f"{path.name} cannot be read as TOML: {getattr(error, 'strerror', error)}."
+        ) from None
     values: dict[str, Any] = {}
     for key, entry in document.items():
         for name, value in entry.items() if isinstance(entry, dict) else [(key, entry)]:
@@ -222,5 +244,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
             if values.setdefault(name, value) != value:
                 raise InputError(f"{path.name} gives {name} two different values.")
     if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise InputError(f"{path.name} has format version {version!r}, and this napari-mcmr reads {FORMAT_VERSION}.")
+        raise InputError(
+            f"{path.name} has format version {version!r}, and this napari-mcmr reads {FORMAT_VERSION}."
+        )
     return values

@@ -32,7 +32,9 @@ class FlowPenalty:
         self.brightness, self.links = problem.brightness, problem.reaches(1)
         strength *= 1 + (self.brightness * _MODEL_ERROR) ** 2
         self.weight = strength * _TEMPORAL / self.brightness**2
-        self.spatial = total_variation(strength * _SPATIAL / self.brightness, _SPATIAL_SMOOTHING * self.brightness)
+        self.spatial = total_variation(
+            strength * _SPATIAL / self.brightness, _SPATIAL_SMOOTHING * self.brightness
+        )
         self.warp: Warp | None = None
         self.smoothing = _FIRST_SMOOTHING
         # How densely each line is covered, on average, once the coils have widened it.
@@ -69,13 +71,26 @@ class FlowPenalty:
         return fft.ifft(fft.ifft(fft.fft(fft.fft(residual), dim=0).mul_(self.inverse + 0j), dim=0))
 
 
-def joint(problem: CineProblem, estimator: FlowEstimator, strength: float, rounds: int, iterations: int, start: Step | None = None) -> Iterator[Step]:
+def joint(
+    problem: CineProblem,
+    estimator: FlowEstimator,
+    strength: float,
+    rounds: int,
+    iterations: int,
+    start: Step | None = None,
+) -> Iterator[Step]:
     """A first solve with no flow, then `rounds` with one. The solver keeps its direction between them."""
-    penalty, total, flow = FlowPenalty(problem, strength), (rounds + 1) * iterations, start.flow if start else None
+    penalty, total, flow = (
+        FlowPenalty(problem, strength),
+        (rounds + 1) * iterations,
+        start.flow if start else None,
+    )
     if flow is not None:
         penalty.follow(flow)
     images = start.images if start else problem.time_average()
-    solver = minimise(problem.sense.normal, problem.right_hand_side, penalty, total, images, penalty.precondition, _REFRESH)
+    solver = minimise(
+        problem.sense.normal, problem.right_hand_side, penalty, total, images, penalty.precondition, _REFRESH
+    )
     for done, (images, change) in enumerate(solver, 1):
         yield Step(images, change, done / total, flow)
         if done % iterations == 0 and done < total:

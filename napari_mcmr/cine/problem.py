@@ -59,5 +59,7 @@ class CineProblem:
         flows = estimator(power(images).sum(1).sqrt() / self.brightness, offsets)
         for offset in offsets:
             if flows[offset].shape != (self.frames, 2, *self.data.grid) or not flows[offset].isfinite().all():
-                raise InputError("The flow estimator must give finite flows of the shape [frame, 2, read, phase].")
+                raise InputError(
+                    "The flow estimator must give finite flows of the shape [frame, 2, read, phase]."
+                )
         return {offset: unfolded(flows[offset] * self.reaches(offset)) for offset in offsets}

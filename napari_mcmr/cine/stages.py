@@ -31,60 +31,91 @@ class CineSlice:
     def _render(self, images: Tensor) -> np.ndarray:
         return render(images, self.shading, self.data, self.scan.geometry)
 
-    def _follow(self, steps: Iterator[Step], stage: str, start: float, share: float, is_shown: bool) -> Generator[Preview, None, tuple[Step, list[float]]]:
+    def _follow(
+        self, steps: Iterator[Step], stage: str, start: float, share: float, is_shown: bool
+    ) -> Generator[Preview, None, tuple[Step, list[float]]]:
         """Pass a method's steps on as previews; give the last, and the history of changes."""
         changes = []
         for step in steps:
             changes.append(step.change)
-            yield Preview(stage, start + share * step.fraction, partial(self._render, step.images) if is_shown else None)
+            yield Preview(
+                stage, start + share * step.fraction, partial(self._render, step.images) if is_shown else None
+            )
         return step, torch.stack(changes).tolist()
 
     def _problem(self, settings: Settings) -> CineProblem:
         protocol = self.scan.protocol
-        return CineProblem(self.data, protocol.frames, protocol.gating == "retrospective", settings.cine.excluded_frames)
+        return CineProblem(
+            self.data, protocol.frames, protocol.gating == "retrospective", settings.cine.excluded_frames
+        )
 
     def uncorrected_image(self, settings: Settings) -> np.ndarray:
         return self._render(last(plain_sense(self._problem(settings), settings.image.iterations)).images)
 
-    def reconstruct(self, settings: Settings, estimator: FlowEstimator | None = None) -> Generator[Preview, None, SliceResult]:
+    def reconstruct(
+        self, settings: Settings, estimator: FlowEstimator | None = None
+    ) -> Generator[Preview, None, SliceResult]:
         """An earlier result gives a quick first picture, and has no other effect."""
-        problem, method, cine, image = self._problem(settings), settings.motion.method, settings.cine, settings.image
+        problem, method, cine, image = (
+            self._problem(settings),
+            settings.motion.method,
+            settings.cine,
+            settings.image,
+        )
         if estimator is None:
             estimator = no_flow if cine.flow == "none" else ClassicalFlow(cine.smoothness, problem.is_cyclic)
         is_warm = self._latest is not None and method == "joint"
         if is_warm:
-            yield from self._follow(joint(problem, estimator, image.strength, 0, 3, self._latest), "Reconstructing", 0, 0, True)
-        plain, changes = yield from self._follow(plain_sense(problem, image.iterations), "Plain SENSE", 0, 0.1, method == "sense")
+            yield from self._follow(
+                joint(problem, estimator, image.strength, 0, 3, self._latest), "Reconstructing", 0, 0, True
+            )
+        plain, changes = yield from self._follow(
+            plain_sense(problem, image.iterations), "Plain SENSE", 0, 0.1, method == "sense"
+        )
         best = plain
         if method == "joint":
             steps = joint(problem, estimator, image.strength, cine.rounds, image.iterations)
         else:
-            steps = unrolled(problem, plain.images, estimator, image.strength, cine.rounds, image.iterations, cine.window)
+            steps = unrolled(
+                problem, plain.images, estimator, image.strength, cine.rounds, image.iterations, cine.window
+            )
         if method != "sense":
             best, changes = yield from self._follow(steps, "Reconstructing", 0.1, 0.9, not is_warm)
         self._latest = best
-        return self._assess(problem, plain, best, changes, has_motion_model=method != "sense" and estimator is not no_flow)
+        return self._assess(
+            problem, plain, best, changes, has_motion_model=method != "sense" and estimator is not no_flow
+        )
 
-    def _assess(self, problem: CineProblem, plain: Step, best: Step, changes: list[float], has_motion_model: bool) -> SliceResult:
+    def _assess(
+        self, problem: CineProblem, plain: Step, best: Step, changes: list[float], has_motion_model: bool
+    ) -> SliceResult:
         geometry, frames = self.scan.geometry, self.data.readouts["frame"]
         uncorrected, corrected = self._render(plain.images), self._render(best.images)
         flow = no_flow(best.images[:, 0].real, [1])[1] if best.flow is None else best.flow
         pixel_mm = flow.new_tensor(np.divide(geometry.grid_fov_mm, geometry.grid))[:, None, None]
         flow_mm = fit_centre(enlarge(flow * pixel_mm, padded_shape(geometry)), geometry.matrix).cpu().numpy()
         misfits = [problem.sense.residuals(step.images).cpu().numpy() for step in (plain, best)]
-        before, after = (np.average(misfit, weights=problem.sense.weights.cpu().numpy()) for misfit in misfits)
+        before, after = (
+            np.average(misfit, weights=problem.sense.weights.cpu().numpy()) for misfit in misfits
+        )
         verdict: Verdict = "motion remains" if self.data.unexplained(after) > GROSS_MISFIT else "corrected"
         counts = np.bincount(frames, minlength=problem.frames)
         figures = Figures(
             slice=self.index,
-            verdict="too little signal" if self.data.is_blank else verdict if has_motion_model else "not corrected",
+            verdict="too little signal"
+            if self.data.is_blank
+            else verdict
+            if has_motion_model
+            else "not corrected",
             residual_before=before**0.5,
             residual_after=after**0.5,
             entropy_gain_percent=entropy_gain_percent(np.abs(uncorrected), np.abs(corrected)),
             signal_to_noise=self.data.level,
             motion_mm=np.linalg.norm(flow_mm, axis=1).max(),
             least_jacobian=float(jacobian_determinant(flow).min()),
-            shot_residuals=np.sqrt(np.bincount(frames, misfits[1], problem.frames) / np.maximum(counts, 1)).tolist(),
+            shot_residuals=np.sqrt(
+                np.bincount(frames, misfits[1], problem.frames) / np.maximum(counts, 1)
+            ).tolist(),
             convergence=changes,
         )
         return SliceResult(figures, corrected, uncorrected, flow=flow_mm, line_residuals=np.sqrt(misfits[1]))

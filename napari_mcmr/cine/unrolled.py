@@ -18,7 +18,9 @@ _CONVERGED = 0.004
 
 def plain_sense(problem: CineProblem, iterations: int) -> Iterator[Step]:
     """Each frame from its own lines alone."""
-    solver = minimise(problem.sense.normal, problem.right_hand_side, tikhonov(1e-3), iterations, refresh=iterations)
+    solver = minimise(
+        problem.sense.normal, problem.right_hand_side, tikhonov(1e-3), iterations, refresh=iterations
+    )
     return (Step(images, change, done / iterations) for done, (images, change) in enumerate(solver, 1))
 
 
@@ -48,13 +50,22 @@ def warped_equations(problem: CineProblem, flows: dict[int, Tensor]) -> tuple[Li
 
 
 def unrolled(
-    problem: CineProblem, images: Tensor, estimator: FlowEstimator, strength: float, rounds: int, iterations: int, window: int
+    problem: CineProblem,
+    images: Tensor,
+    estimator: FlowEstimator,
+    strength: float,
+    rounds: int,
+    iterations: int,
+    window: int,
 ) -> Iterator[Step]:
     """Rounds of estimating the flow and solving equation 2, from plain CG-SENSE `images`.
 
     Equation 2 ties a round to the one before with the weight 1 / (2 λ); `strength` multiplies that weight.
     """
-    offsets, tie = window_offsets(problem.frames, window, problem.is_cyclic), tikhonov(strength / (2 * _PAPER_LAMBDA))
+    offsets, tie = (
+        window_offsets(problem.frames, window, problem.is_cyclic),
+        tikhonov(strength / (2 * _PAPER_LAMBDA)),
+    )
     for number in range(rounds):
         flows = problem.flows(estimator, images, offsets)
         normal, right_hand_side = warped_equations(problem, flows)

@@ -43,20 +43,32 @@ class _AxisWarp:
         t = (shift - whole)[:, None]
         s = 1 - t
         # Keys' kernel with a = -0.75, which blurs less than Catmull-Rom.
-        weights = -0.75 * t * s * s, (1.25 * t - 2.25) * t * t + 1, (1.25 * s - 2.25) * s * s + 1, -0.75 * s * t * t
+        weights = (
+            -0.75 * t * s * s,
+            (1.25 * t - 2.25) * t * t + 1,
+            (1.25 * s - 2.25) * s * s + 1,
+            -0.75 * s * t * t,
+        )
         self.axis = axis
-        self.taps = [((base + tap - 1).clamp_(0, size - 1)[:, None], paired(weight)) for tap, weight in enumerate(weights)]
+        self.taps = [
+            ((base + tap - 1).clamp_(0, size - 1)[:, None], paired(weight))
+            for tap, weight in enumerate(weights)
+        ]
 
     def forward(self, images: Tensor) -> Tensor:
         warped = torch.zeros_like(images)
         for index, weight in self.taps:
-            torch.view_as_real(warped).addcmul_(torch.view_as_real(images.gather(self.axis, index.expand_as(images))), weight)
+            torch.view_as_real(warped).addcmul_(
+                torch.view_as_real(images.gather(self.axis, index.expand_as(images))), weight
+            )
         return warped
 
     def adjoint(self, images: Tensor) -> Tensor:
         spread = torch.zeros_like(images)
         for index, weight in self.taps:
-            spread.scatter_add_(self.axis, index.expand_as(images), torch.view_as_complex(torch.view_as_real(images) * weight))
+            spread.scatter_add_(
+                self.axis, index.expand_as(images), torch.view_as_complex(torch.view_as_real(images) * weight)
+            )
         return spread
 
 

@@ -13,7 +13,10 @@ from napari_mcmr.cli.view import view
 from napari_mcmr.errors import InputError
 
 
-@click.group(commands=[view, correct, info, simulate], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    commands=[view, correct, info, simulate],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="napari-mcmr")
 def mcmr() -> None:
     """Correct motion in brain TSE and cardiac cine MRI, from raw data."""
@@ -28,7 +31,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return 0
     except (InputError, click.ClickException) as error:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        click.echo("mcmr: " + "".join(letter if letter.isprintable() else " " for letter in message), err=True)
+        click.echo(
+            "mcmr: " + "".join(letter if letter.isprintable() else " " for letter in message), err=True
+        )
         return 2
     except click.Abort:
         click.echo("mcmr: Stopped, and nothing was written.", err=True)

@@ -25,7 +25,14 @@ if TYPE_CHECKING:
 @click.option("--settings", "settings_path", type=Path, help="A settings.toml. Flags override it.")
 @options_for(*STAGES, Exports)
 def correct(
-    path: Path, output: Path, overwrite: bool, device: str, image: str | None, motion: Path | None, settings_path: Path | None, **flags: Any
+    path: Path,
+    output: Path,
+    overwrite: bool,
+    device: str,
+    image: str | None,
+    motion: Path | None,
+    settings_path: Path | None,
+    **flags: Any,
 ) -> None:
     """Correct one scan, TSE or cine, and write a result folder."""
     from napari_mcmr.io.folders import check_target, whole_folder
@@ -38,7 +45,9 @@ def correct(
     if image is not None:
         scans = [choose_image(scans, image)]
     if motion and len(scans) > 1:
-        raise InputError(f"The file holds {len(scans)} images, so say with --image which one the motion is for.")
+        raise InputError(
+            f"The file holds {len(scans)} images, so say with --image which one the motion is for."
+        )
     check_target(output, overwrite, sum(exports.bytes_per_voxel * scan.voxels for scan in scans))
     verdicts: Counter[str] = Counter()
     with whole_folder(output, overwrite) as draft:
@@ -53,7 +62,9 @@ def correct(
         click.echo(f"Assumed: {assumption}")
     for verdict, count in verdicts.most_common():
         click.echo(f"{verdict.capitalize()}: {count} slice{'s' * (count > 1)}")
-    click.echo(f"Wrote {output / 'report.html'}" if len(scans) == 1 else f"Wrote {len(scans)} results into {output}")
+    click.echo(
+        f"Wrote {output / 'report.html'}" if len(scans) == 1 else f"Wrote {len(scans)} results into {output}"
+    )
 
 
 def _correct_with_bar(scan: "Scan", settings: Settings, motion: Path | None, device: str) -> "Result":

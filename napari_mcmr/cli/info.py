@@ -25,6 +25,8 @@ def info(path: Path, as_json: bool, **flags: Any) -> None:
         click.echo(json.dumps(images[0] | {"images": images}, indent=1))
         return
     for number, scan in enumerate(scans):
-        lines = [("Image", str(number))] * (len(scans) > 1) + list(describe(scan.geometry, scan.protocol).items())
+        lines = [("Image", str(number))] * (len(scans) > 1) + list(
+            describe(scan.geometry, scan.protocol).items()
+        )
         lines += [("Assumed", assumption) for assumption in scan.protocol.assumptions]
         click.echo("\n" * bool(number) + "\n".join(f"{name:<14}{text}" for name, text in lines))

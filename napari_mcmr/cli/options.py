@@ -17,7 +17,9 @@ class Numbers(click.ParamType):
 
     name = "numbers"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, ...]:
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[int, ...]:
         numbers: list[int] = []
         for part in re.split(r"[,;x×\s]+", re.sub(r"\s*-\s*", "-", value.strip().lower())):
             match = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part)
@@ -46,7 +48,9 @@ def options_for(*models: type[BaseModel]) -> Callable[[Command], Command]:
             if field.annotation is bool:
                 command = click.option(f"{flag}/--no-{flag[2:]}", name, default=None, help=text)(command)
             else:
-                command = click.option(flag, *_ALIASES.get(name, []), name, type=_click_type(field.annotation), help=text)(command)
+                command = click.option(
+                    flag, *_ALIASES.get(name, []), name, type=_click_type(field.annotation), help=text
+                )(command)
         return command
 
     return decorate

@@ -23,7 +23,9 @@ def _shared_options(command: Command) -> Command:
     for option in (
         click.option("--recipe", type=Path, help="A TOML file with any of the options below."),
         click.option("--scan", type=Path, help="Start from this raw file, still or fully sampled."),
-        click.option("--images", type=Path, help="Start from these images: NIfTI or .npy [read, phase, slice, frame]."),
+        click.option(
+            "--images", type=Path, help="Start from these images: NIfTI or .npy [read, phase, slice, frame]."
+        ),
         click.option("--overwrite", is_flag=True, help="Replace files that are already there."),
         click.option("-o", "--output", type=Path, required=True, help="The ISMRMRD file to write."),
     ):
@@ -37,7 +39,9 @@ def _check(output: Path, overwrite: bool, images: Path | None, scan: Path | None
     if images and scan:
         raise InputError("Give either --images or --scan, not both.")
     for path in Simulation.files(output):
-        if path.exists() and any(source and source.exists() and path.samefile(source) for source in (images, scan)):
+        if path.exists() and any(
+            source and source.exists() and path.samefile(source) for source in (images, scan)
+        ):
             raise InputError(f"{path} is the source; choose another name for the output.")
         if path.exists() and not overwrite:
             raise InputError(f"{path} already exists; use --overwrite to replace it.")
@@ -52,7 +56,15 @@ def _save(simulation: "Simulation", output: Path) -> None:
 @_shared_options
 @click.option("--motion", type=Path, help="A motion.csv to apply, instead of random motion.")
 @options_for(TseRecipe)
-def tse(output: Path, overwrite: bool, images: Path | None, scan: Path | None, recipe: Path | None, motion: Path | None, **flags: Any) -> None:
+def tse(
+    output: Path,
+    overwrite: bool,
+    images: Path | None,
+    scan: Path | None,
+    recipe: Path | None,
+    motion: Path | None,
+    **flags: Any,
+) -> None:
     """A brain TSE scan of a moving head."""
     from napari_mcmr.io.motion_table import read_motion
     from napari_mcmr.io.reader import read
@@ -60,7 +72,10 @@ def tse(output: Path, overwrite: bool, images: Path | None, scan: Path | None, r
     from napari_mcmr.simulate.tse import add_motion, simulate_tse
 
     _check(output, overwrite, images, scan)
-    chosen, prescribed = TseRecipe.load(recipe, **given(flags)), partial(read_motion, motion) if motion else None
+    chosen, prescribed = (
+        TseRecipe.load(recipe, **given(flags)),
+        partial(read_motion, motion) if motion else None,
+    )
     if scan:
         _save(add_motion(read(scan, turbo_factor=flags["turbo_factor"]), chosen, prescribed), output)
     else:
@@ -71,7 +86,15 @@ def tse(output: Path, overwrite: bool, images: Path | None, scan: Path | None, r
 @_shared_options
 @click.option("--mask", type=Path, help="The lines of each frame, in a .npy or .mat file.")
 @options_for(CineRecipe)
-def cine(output: Path, overwrite: bool, images: Path | None, scan: Path | None, recipe: Path | None, mask: Path | None, **flags: Any) -> None:
+def cine(
+    output: Path,
+    overwrite: bool,
+    images: Path | None,
+    scan: Path | None,
+    recipe: Path | None,
+    mask: Path | None,
+    **flags: Any,
+) -> None:
     """An undersampled cardiac cine."""
     from napari_mcmr.io.array_files import read_mask
     from napari_mcmr.io.reader import read

@@ -21,7 +21,9 @@ def view(path: Path | None, **flags: Any) -> None:
     """Open the workbench in napari. With no argument, it opens on a sample scan."""
     if not find_spec("napari") or not any(map(find_spec, ("PyQt5", "PyQt6", "PySide6"))):
         raise InputError("The viewer needs Qt: install napari-mcmr with its pyqt5 or pyqt6 extra.")
-    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
+    if sys.platform == "linux" and not any(
+        map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))
+    ):
         raise InputError("There is no display to open a window on; use mcmr correct instead.")
     from napari_mcmr.workbench.documents import open_path, sample
 

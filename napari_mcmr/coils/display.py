@@ -25,7 +25,9 @@ def render(images: Tensor, shading: Tensor, data: SliceData, geometry: Geometry)
     """
     images = complete_kspace(change_grid(images, data.grid), data) * shading
     padded = padded_shape(geometry)
-    images = fit_centre(change_grid(images, padded), geometry.matrix) * float(np.sqrt(np.prod(padded) / np.prod(data.grid)))
+    images = fit_centre(change_grid(images, padded), geometry.matrix) * float(
+        np.sqrt(np.prod(padded) / np.prod(data.grid))
+    )
     combined = images[:, 0] if len(shading) == 1 else images[:, 0].sgn() * power(images).sum(1).sqrt()
     return (combined * data.unit).cpu().numpy()
 
@@ -36,7 +38,9 @@ def _sides(size: int, low: float, high: float, device: torch.device) -> tuple[Te
     if abs(low + high) <= _LEAST_ASYMMETRY * size + 1:
         return torch.ones_like(k, dtype=torch.bool), torch.ones_like(k)
     reach = max(min(-low, high), 1)
-    return (k >= low) if -low < high else (k <= high), torch.cos(torch.pi / 2 * (k / (reach + 1)).clamp(-1, 1))
+    return (k >= low) if -low < high else (k <= high), torch.cos(
+        torch.pi / 2 * (k / (reach + 1)).clamp(-1, 1)
+    )
 
 
 def complete_kspace(images: Tensor, data: SliceData, iterations: int = 8) -> Tensor:

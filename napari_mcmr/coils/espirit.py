@@ -59,11 +59,15 @@ def _signal_projector(block: Tensor, is_measured: Tensor) -> Tensor:
         if is_whole.sum() >= kernel:
             break
     else:
-        raise InputError("The centre of k-space has too few neighbouring lines to find the coil sensitivities.")
+        raise InputError(
+            "The centre of k-space has too few neighbouring lines to find the coil sensitivities."
+        )
     patches = block.unfold(1, kernel, 1).unfold(2, kernel, 1)[:, :, is_whole].permute(0, 3, 4, 1, 2)
     patches = patches.flatten(0, 2).flatten(1)
     energies, vectors = torch.linalg.eigh(patches @ patches.mH)
-    noise_energy = (patches.shape[0] ** 0.5 + patches.shape[1] ** 0.5) ** 2  # the most that pure noise reaches
+    noise_energy = (
+        patches.shape[0] ** 0.5 + patches.shape[1] ** 0.5
+    ) ** 2  # the most that pure noise reaches
     threshold = (_THRESHOLD**2 * energies[-1]).clamp(min=noise_energy).clamp(max=0.05 * energies[-1])
     signal = vectors[:, energies >= threshold]
     return (signal @ signal.mH).reshape(2 * [len(block), kernel, kernel])
@@ -89,7 +93,9 @@ def _smoothest(operator: Tensor, start: Tensor, images: Tensor) -> Tensor:
     signal, vectors = power(images).sum(-2, keepdim=True) ** 0.25, start
     for step in range(8):
         if 1 <= step <= 3:
-            vectors = blur((vectors * signal).permute(2, 3, 0, 1), min(operator.shape[:2]) / 10).permute(2, 3, 0, 1)
+            vectors = blur((vectors * signal).permute(2, 3, 0, 1), min(operator.shape[:2]) / 10).permute(
+                2, 3, 0, 1
+            )
         vectors = operator @ vectors
         vectors = vectors * power(vectors).sum(-2, keepdim=True).clamp(min=1e-30).rsqrt()
     return vectors

@@ -32,7 +32,9 @@ def quiet_covariance(samples: Tensor, lines: Tensor, echo_extent: tuple[float, f
     return covariance(detail[..., rows])
 
 
-def whitening(samples: Tensor, lines: Tensor, echo_extent: tuple[float, float], measured: Tensor | None) -> Tensor:
+def whitening(
+    samples: Tensor, lines: Tensor, echo_extent: tuple[float, float], measured: Tensor | None
+) -> Tensor:
     """The matrix [coil, coil] that makes the noise white, with a variance of 1.
 
     `measured` is the noise scan's covariance. The data bound the noise from above, which corrects a noise

@@ -58,7 +58,12 @@ class SliceData:
 
     def shading(self, maps: Tensor) -> Tensor:
         """[..., read, phase]: turns an image for `maps` into the root sum of squares of the coils, in `unit`s."""
-        return power(torch.linalg.qr(self.to_channels).R @ maps.flatten(-2)).sum(-2).sqrt().unflatten(-1, maps.shape[-2:])
+        return (
+            power(torch.linalg.qr(self.to_channels).R @ maps.flatten(-2))
+            .sum(-2)
+            .sqrt()
+            .unflatten(-1, maps.shape[-2:])
+        )
 
 
 def load_hybrid(scan: Scan, rows: np.ndarray, device: torch.device) -> Tensor:
@@ -68,7 +73,9 @@ def load_hybrid(scan: Scan, rows: np.ndarray, device: torch.device) -> Tensor:
     ramp = unit_phasor(-2 * torch.pi * (position.long() * (length // 2) % length) / length)
     before, after = len(position) // 2, len(position) - len(position) // 2
     parts = [torch.fft.ifft(part, norm="ortho") for part in samples.split(32)]  # each stays in the cache
-    return torch.cat([torch.cat([part[..., length - before :], part[..., :after]], -1) * ramp for part in parts])
+    return torch.cat(
+        [torch.cat([part[..., length - before :], part[..., :after]], -1) * ramp for part in parts]
+    )
 
 
 def average_lines(samples: Tensor, lines: Tensor, width: int) -> tuple[Tensor, Tensor]:
@@ -107,5 +114,12 @@ def prepare(scan: Scan, index: int, settings: CoilSettings, device: torch.device
     energy = float(bright_level(power(to_image(centre, [2])).sum(0))) - 2 * len(centre)  # less the noise
     level = (max(energy, 0) * width[1] / grid[1]) ** 0.5
     return SliceData(
-        samples[:count], readouts[:count], maps, to_channels, level, unit, scan.geometry.grid_fov_mm, scan.echo_extent
+        samples[:count],
+        readouts[:count],
+        maps,
+        to_channels,
+        level,
+        unit,
+        scan.geometry.grid_fov_mm,
+        scan.echo_extent,
     )

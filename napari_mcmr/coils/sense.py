@@ -23,9 +23,13 @@ class Sense:
         size = data.grid[1]
         self.weights = torch.ones(len(data.samples), device=data.device) if weights is None else weights
         self.cells = data.column("frame") * size + data.column("line") % size
-        self.density = self.weights.new_zeros(frames * size).index_add_(0, self.cells, self.weights).view(frames, size)
+        self.density = (
+            self.weights.new_zeros(frames * size).index_add_(0, self.cells, self.weights).view(frames, size)
+        )
         """[frame, phase]: the weight of each line, in the order of an uncentred FFT."""
-        self.centring = unit_phasor(2 * torch.pi * (torch.arange(size, device=data.device) * (size // 2) % size) / size)
+        self.centring = unit_phasor(
+            2 * torch.pi * (torch.arange(size, device=data.device) * (size // 2) % size) / size
+        )
         self.is_uniform = len(data.maps) == 1 and bool((self.density == self.density[:, :1]).all())
         self.few_lines = [self._line_matrices(density) for density in self.density]
 
@@ -59,12 +63,17 @@ class Sense:
     def _frames(self) -> list[tuple[Tensor, Tensor]]:
         """For each frame, its readouts and their lines."""
         frames, size = self.density.shape
-        return [(own := (self.cells // size == frame).nonzero()[:, 0], self.cells[own] % size) for frame in range(frames)]
+        return [
+            (own := (self.cells // size == frame).nonzero()[:, 0], self.cells[own] % size)
+            for frame in range(frames)
+        ]
 
     def right_hand_side(self) -> Tensor:
         images = []
         for own, lines in self._frames():
-            weighted = self.data.samples[own] * (self.weights[own] * self.centring[lines].conj())[:, None, None]
+            weighted = (
+                self.data.samples[own] * (self.weights[own] * self.centring[lines].conj())[:, None, None]
+            )
             kspace = weighted.new_zeros(self.data.grid[1], *weighted.shape[1:]).index_add_(0, lines, weighted)
             images.append(self._combine(fft.ifft(kspace.permute(1, 2, 0), norm="ortho")))
         return torch.stack(images)

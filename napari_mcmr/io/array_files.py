@@ -59,8 +59,15 @@ def _variables(path: Path) -> dict[str, _Variable]:
     if h5py.is_hdf5(path):
         with h5py.File(path, "r") as file:
             datasets = {name: file.get(name) for name in file}
-            arrays = {name: _OnDisk(item, start.startswith(b"MATLAB")) for name, item in datasets.items() if isinstance(item, h5py.Dataset) and item.shape}
-        return {name: _Variable(array.shape, partial(arrays.get, name), is_lazy=True) for name, array in arrays.items()}
+            arrays = {
+                name: _OnDisk(item, start.startswith(b"MATLAB"))
+                for name, item in datasets.items()
+                if isinstance(item, h5py.Dataset) and item.shape
+            }
+        return {
+            name: _Variable(array.shape, partial(arrays.get, name), is_lazy=True)
+            for name, array in arrays.items()
+        }
     if start.startswith(b"MATLAB"):
         from scipy.io import loadmat, whosmat
 
@@ -71,12 +78,18 @@ def _variables(path: Path) -> dict[str, _Variable]:
     if start.startswith(b"PK"):
         return _npz_variables(path)
     with path.open("rb") as stream:
-        return {"array": _npy_variable(stream, partial(np.load, path, mmap_mode="r", allow_pickle=False), is_lazy=True)}
+        return {
+            "array": _npy_variable(
+                stream, partial(np.load, path, mmap_mode="r", allow_pickle=False), is_lazy=True
+            )
+        }
 
 
 def _npy_variable(stream: Any, load: Callable[[], Any], is_lazy: bool = False) -> _Variable:
     is_first_version = np.lib.format.read_magic(stream) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(stream)
+    shape, _, dtype = (
+        np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    )(stream)
     if dtype.hasobject:
         raise InputError("The file holds pickled Python objects, which are never loaded.")
     return _Variable(shape, load, is_lazy, may_be_complex=dtype.kind == "c")
@@ -92,7 +105,9 @@ def _npz_variables(path: Path) -> dict[str, _Variable]:
         return {name: _npy_variable(archive.open(f"{name}.npy"), partial(load, name)) for name in names}
 
 
-def _only(variables: dict[str, _Variable], is_named: Callable[[str], Any], what: str) -> tuple[str, _Variable]:
+def _only(
+    variables: dict[str, _Variable], is_named: Callable[[str], Any], what: str
+) -> tuple[str, _Variable]:
     """The variable with a telling name or, failing that, the only one that is more than a few numbers."""
     names = [name for name in variables if is_named(name.lower())]
     names = names or [name for name, variable in variables.items() if math.prod(variable.shape) >= 16]
@@ -123,7 +138,9 @@ def read_mask(path: Path) -> np.ndarray:
 def read_array_file(path: Path, settings: ReadSettings) -> Raw:
     """CMRxRecon, whose axes are known, or any array whose axes the user names."""
     variables = _variables(path)
-    variables = {name: variable for name, variable in variables.items() if variable.may_be_complex} or variables
+    variables = {
+        name: variable for name, variable in variables.items() if variable.may_be_complex
+    } or variables
     name, variable = _only(variables, lambda name: name == "kspace" or _CMRXRECON.fullmatch(name), "kspace")
     header = Header("array", (0, 0))
     if _CMRXRECON.fullmatch(name) and not settings.axes:
@@ -139,7 +156,9 @@ def read_array_file(path: Path, settings: ReadSettings) -> Raw:
         check_limit("samples in an array that must be loaded whole", math.prod(variable.shape))
     array = variable.load()
     if array.dtype.kind != "c" and len(array.dtype.names or ()) != 2:
-        raise InputError(f"The array {name[:30]!r} is not complex, so it is an image or a mask, not raw data.")
+        raise InputError(
+            f"The array {name[:30]!r} is not complex, so it is an image or a mask, not raw data."
+        )
     return array_raw(KspaceArray(array, axes), header, settings_mask(settings))
 
 
@@ -153,11 +172,18 @@ def read_fastmri(file: h5py.File, settings: ReadSettings) -> Raw:
     header = read_header(Xml.parse(np.ravel(file["ismrmrd_header"][()])[0]), "fastMRI layout")
     array = _OnDisk(file["kspace"], is_matlab=False)
     if len(array.shape) not in (3, 4) and not settings.axes:
-        raise InputError(f"A fastMRI array has 3 or 4 axes and this one has {len(array.shape)}; name them with --axes.")
+        raise InputError(
+            f"A fastMRI array has 3 or 4 axes and this one has {len(array.shape)}; name them with --axes."
+        )
     outer = ["slice", "coil"][: len(array.shape) - 2]
-    kspace = KspaceArray(array, parse_axes(settings.axes, array.shape) if settings.axes else [*outer, "read", "phase"])
+    kspace = KspaceArray(
+        array, parse_axes(settings.axes, array.shape) if settings.axes else [*outer, "read", "phase"]
+    )
     if not settings.axes and array.shape[-1] == array.shape[-2]:  # M4Raw: the padded axis is the phase axis
         middle = slice(array.shape[0] // 2, array.shape[0] // 2 + 1)
-        if kspace.through_centre("phase", slice=middle).sum() < kspace.through_centre("read", slice=middle).sum():
+        if (
+            kspace.through_centre("phase", slice=middle).sum()
+            < kspace.through_centre("read", slice=middle).sum()
+        ):
             kspace = KspaceArray(array, [*outer, "phase", "read"])
     return array_raw(kspace, header, settings_mask(settings))

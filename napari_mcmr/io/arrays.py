@@ -14,23 +14,53 @@ from napari_mcmr.io.timing import TICK_S, groups
 from napari_mcmr.scan import Scan
 from napari_mcmr.settings import ReadSettings
 
-_COUNTER_OF = {"slice": "slice", "frame": "phase", "contrast": "contrast", "repetition": "repetition", "average": "average", "set": "set"}
+_COUNTER_OF = {
+    "slice": "slice",
+    "frame": "phase",
+    "contrast": "contrast",
+    "repetition": "repetition",
+    "average": "average",
+    "set": "set",
+}
 _AXES = (*_COUNTER_OF, "phase", "coil", "read")
-_SYNONYMS = {"time": "frame", "echo": "contrast", "channel": "coil", "readout": "read", "kx": "read", "ky": "phase", "line": "phase"}
-_LIMIT_OF = {"read": "samples in a readout", "phase": "lines", "coil": "coils", "frame": "frames", "slice": "slices"}
+_SYNONYMS = {
+    "time": "frame",
+    "echo": "contrast",
+    "channel": "coil",
+    "readout": "read",
+    "kx": "read",
+    "ky": "phase",
+    "line": "phase",
+}
+_LIMIT_OF = {
+    "read": "samples in a readout",
+    "phase": "lines",
+    "coil": "coils",
+    "frame": "frames",
+    "slice": "slices",
+}
 
 
 def parse_axes(text: str | None, shape: Sequence[int]) -> list[str]:
     if sum(size > 1 for size in shape) < 2:
-        raise InputError(f"The array is one vector of {np.prod(shape)} values, not k-space arranged in lines.")
+        raise InputError(
+            f"The array is one vector of {np.prod(shape)} values, not k-space arranged in lines."
+        )
     if not text:
-        raise InputError(f"An array does not say what its axes are: name those of the shape {tuple(shape)}, as in --axes slice,coil,read,phase.")
-    names = [_SYNONYMS.get(name, name) for name in (word.removesuffix("s") for word in re.findall(r"\w+", text.lower()))]
+        raise InputError(
+            f"An array does not say what its axes are: name those of the shape {tuple(shape)}, as in --axes slice,coil,read,phase."
+        )
+    names = [
+        _SYNONYMS.get(name, name)
+        for name in (word.removesuffix("s") for word in re.findall(r"\w+", text.lower()))
+    ]
     for name in names:
         if name not in _AXES or names.count(name) > 1:
             raise InputError(f"The axis {name!r} is unknown or repeated; the axes are {', '.join(_AXES)}.")
     if len(names) != len(shape) or not {"read", "phase"} <= set(names):
-        raise InputError(f"The array has the shape {tuple(shape)}, so it needs {len(shape)} axes, with read and phase among them.")
+        raise InputError(
+            f"The array has the shape {tuple(shape)}, so it needs {len(shape)} axes, with read and phase among them."
+        )
     return names
 
 
@@ -77,7 +107,12 @@ def array_raw(kspace: KspaceArray, header: Header, mask: np.ndarray | None = Non
     rows = np.zeros(len(lines), ROW)
     for name, values in zip(_COUNTER_OF.values(), counters, strict=True):
         rows[name] = values
-    rows["line"], rows["coils"], rows["samples"], rows["centre"] = lines, sizes["coil"], sizes["read"], sizes["read"] // 2
+    rows["line"], rows["coils"], rows["samples"], rows["centre"] = (
+        lines,
+        sizes["coil"],
+        sizes["read"],
+        sizes["read"] // 2,
+    )
     echo = np.flatnonzero(kspace.through_centre("phase").reshape(-1, sizes["read"]).any(0))
     if len(echo):
         rows["discard_pre"], rows["discard_post"] = echo[0], sizes["read"] - 1 - echo[-1]
@@ -85,19 +120,29 @@ def array_raw(kspace: KspaceArray, header: Header, mask: np.ndarray | None = Non
     def fetch(indices: np.ndarray) -> Sequence[np.ndarray]:
         first, last = counters[0][indices].min(), counters[0][indices].max()
         block = kspace.take(slice=slice(first, last + 1))
-        readouts = block[(counters[0][indices] - first, *(values[indices] for values in counters[1:]), lines[indices])]
+        readouts = block[
+            (counters[0][indices] - first, *(values[indices] for values in counters[1:]), lines[indices])
+        ]
         if readouts.any() and (readouts[..., echo[0] : echo[-1] + 1] == 0).all(1).mean() > 0.1:
             raise out_of_scope("sampled in single points, as by a radial mask")
         return list(readouts)
 
     size = (sizes["read"], sizes["phase"])
-    return Raw(replace(header, encoded_matrix=size, centre_line=size[1] // 2, has_order=False, frames=sizes["frame"]), rows, fetch)
+    return Raw(
+        replace(
+            header, encoded_matrix=size, centre_line=size[1] // 2, has_order=False, frames=sizes["frame"]
+        ),
+        rows,
+        fetch,
+    )
 
 
 def fit_mask(mask: np.ndarray, frames: int, lines: int) -> np.ndarray:
     """A mask [frame or 1, line] as booleans [frame, line]."""
     if mask.shape not in ((frames, lines), (1, lines)):
-        raise InputError(f"The mask is {mask.shape[0]} frames × {mask.shape[-1]} lines, and the scan {frames} × {lines}.")
+        raise InputError(
+            f"The mask is {mask.shape[0]} frames × {mask.shape[-1]} lines, and the scan {frames} × {lines}."
+        )
     return np.broadcast_to(mask != 0, (frames, lines))
 
 
@@ -130,7 +175,10 @@ def from_arrays(
     if shots is not None:
         if np.shape(shots) != (array.sizes["phase"],):
             raise InputError(f"shots needs one number for each of the {array.sizes['phase']} lines.")
-        order = np.unique(np.asarray(shots)[raw.rows["line"]] + raw.rows["average"] * (np.ptp(shots) + 1), return_inverse=True)[1]
+        order = np.unique(
+            np.asarray(shots)[raw.rows["line"]] + raw.rows["average"] * (np.ptp(shots) + 1),
+            return_inverse=True,
+        )[1]
         for own in groups(order):
             raw.rows["stamp"][own] = 1 + order[own] * round(1 / TICK_S)
         raw.header.assumptions.append("The shots are as given, and are taken to be 1 s apart.")
@@ -147,4 +195,8 @@ def _with_noise(raw: Raw, noise: np.ndarray) -> Raw:
         raise InputError(f"The noise must be [coil, sample], with {raw.rows['coils'][0]} coils.")
     row = np.zeros(1, ROW)
     row["role"], row["coils"], row["samples"] = Role.NOISE, *noise.shape
-    return Raw(raw.header, np.r_[raw.rows, row], lambda indices: [noise] if indices[0] == len(raw.rows) else raw.fetch(indices))
+    return Raw(
+        raw.header,
+        np.r_[raw.rows, row],
+        lambda indices: [noise] if indices[0] == len(raw.rows) else raw.fetch(indices),
+    )

@@ -54,10 +54,14 @@ def assemble(raw: Raw, settings: ReadSettings) -> list[Scan]:
         image = source[own]
         header = replace(raw.header, assumptions=list(raw.header.assumptions))
         layout = find_layout(rows[image], header)
-        thickness = header.thickness_mm if header.thickness_mm and header.thickness_mm > 0 else min(layout.spacing_mm)
+        thickness = (
+            header.thickness_mm if header.thickness_mm and header.thickness_mm > 0 else min(layout.spacing_mm)
+        )
         stacks = find_stacks(rows[image], header, thickness)
         for number, stack in enumerate(stacks):
-            label = [f"{name}-{rows[name][image[0]]}" for name in counters] + [f"stack-{number}"] * (len(stacks) > 1)
+            label = [f"{name}-{rows[name][image[0]]}" for name in counters] + [f"stack-{number}"] * (
+                len(stacks) > 1
+            )
             part = replace(raw, rows=rows, header=replace(header, assumptions=list(header.assumptions)))
             chosen = image[np.isin(rows["slice"][image], stack.counters)]
             geometry = _geometry(layout, stack, thickness)
@@ -122,8 +126,12 @@ def _scan(
     table["slice"] = by_counter[np.searchsorted(stack.counters[by_counter], raw.rows["slice"][everything])]
     slices = [table[own] for own in groups(table["slice"][: len(readouts)])]
     frame_count = frames.count if frames else 1
-    check_limit("samples in a slice", max(max(map(len, slices)), layout.grid[1]) * first["coils"] * layout.samples)
-    check_limit("pixels in all frames of a slice", frame_count * max(np.prod(layout.grid), np.prod(layout.matrix)))
+    check_limit(
+        "samples in a slice", max(max(map(len, slices)), layout.grid[1]) * first["coils"] * layout.samples
+    )
+    check_limit(
+        "pixels in all frames of a slice", frame_count * max(np.prod(layout.grid), np.prod(layout.matrix))
+    )
 
     noise = np.flatnonzero((raw.rows["role"] == Role.NOISE) & (raw.rows["coils"] == first["coils"]))[:256]
     measured = np.mean([len(np.unique(own[["frame", "line"]])) for own in slices])
@@ -156,7 +164,9 @@ def _scan(
     )
 
 
-def _order(rows: np.ndarray, header: Header, kind: Kind, settings: ReadSettings) -> tuple[np.ndarray, Frames | None]:
+def _order(
+    rows: np.ndarray, header: Header, kind: Kind, settings: ReadSettings
+) -> tuple[np.ndarray, Frames | None]:
     """A table with the shot or frame, and the time, of each row."""
     readouts = np.zeros(len(rows), READOUT)
     if kind == "tse":
@@ -187,7 +197,11 @@ def _references(raw: Raw, source: np.ndarray, layout: Layout, stack: Stack) -> t
         found = np.flatnonzero(is_fit & (rows["role"] == Role.IMAGE) & (np.abs(rows["line"] - centre) <= 16))
     found = found[np.abs(rows["line"][found] - centre + 0.5) < layout.grid[1] / 2]
     references = np.zeros(len(found), READOUT)
-    references["line"], references["shot"], references["is_reference"] = rows["line"][found] - centre, -1, True
+    references["line"], references["shot"], references["is_reference"] = (
+        rows["line"][found] - centre,
+        -1,
+        True,
+    )
     return found, references
 
 

@@ -33,10 +33,14 @@ def read_cfl(path: Path) -> KspaceArray:
         raise out_of_scope("a 3D scan")
     for axis, size in enumerate(sizes):
         if size != 1 and axis not in _AXES:
-            raise InputError(f"BART's dimension {axis} has the size {size}, and k-space uses only {', '.join(map(str, _AXES))}.")
+            raise InputError(
+                f"BART's dimension {axis} has the size {size}, and k-space uses only {', '.join(map(str, _AXES))}."
+            )
     samples = path.with_suffix(".cfl")
     if not samples.is_file() or samples.stat().st_size < 8 * math.prod(sizes):
-        raise InputError(f"{samples.name} is missing or incomplete: its header claims {math.prod(sizes):,} samples.")
+        raise InputError(
+            f"{samples.name} is missing or incomplete: its header claims {math.prod(sizes):,} samples."
+        )
     array = np.memmap(samples, "<c8", "r", shape=tuple(sizes[axis] for axis in _AXES), order="F")
     return KspaceArray(array, list(_AXES.values()))
 
@@ -45,5 +49,7 @@ def write_cfl(path: Path, volume: np.ndarray) -> None:
     """`volume` is complex [read, phase, slice] or [read, phase, slice, frame]."""
     volume, sizes = volume.reshape(*volume.shape[:3], -1), [1] * 16
     sizes[0], sizes[1], sizes[13], sizes[10] = volume.shape
-    path.with_suffix(".hdr").write_text(f"{_MARK}\n{' '.join(map(str, sizes))}\n", encoding="ascii", newline="\n")
+    path.with_suffix(".hdr").write_text(
+        f"{_MARK}\n{' '.join(map(str, sizes))}\n", encoding="ascii", newline="\n"
+    )
     volume.astype("<c8").transpose(2, 3, 1, 0).tofile(path)

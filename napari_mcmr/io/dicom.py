@@ -26,7 +26,12 @@ def _decimals(*values: float) -> list[str]:
 
 
 def write_dicom(
-    folder: Path, series: Mapping[str, np.ndarray], affine: np.ndarray, geometry: Geometry, protocol: Protocol, patient: Mapping[str, str]
+    folder: Path,
+    series: Mapping[str, np.ndarray],
+    affine: np.ndarray,
+    geometry: Geometry,
+    protocol: Protocol,
+    patient: Mapping[str, str],
 ) -> None:
     """One subfolder for each magnitude [read, phase, slice] or [read, phase, slice, frame], on one scale.
 
@@ -35,7 +40,9 @@ def write_dicom(
     upright, now = Upright.of(geometry), datetime.now()
     scale = _BRIGHTEST / (max(float(volume.max()) for volume in series.values()) or 1.0)
     corners = upright(np.indices(geometry.matrix))
-    origin, below, beside = (affine[:3, :2] @ corners[:, row, column] for row, column in ((0, 0), (1, 0), (0, 1)))
+    origin, below, beside = (
+        affine[:3, :2] @ corners[:, row, column] for row, column in ((0, 0), (1, 0), (0, 1))
+    )
     steps = np.array([beside - origin, below - origin])
     spacing = np.linalg.norm(steps, axis=1)
 
@@ -58,7 +65,12 @@ def write_dicom(
             if protocol.kind == "cine":
                 dataset.TemporalPositionIdentifier = frame + 1
                 dataset.TriggerTime = _decimals(1e3 * frame * (protocol.frame_time_s or 1e-3))
-            dataset.set_pixel_data(np.round(images[index, frame] * scale).astype("<u2", order="C"), "MONOCHROME2", 16, generate_instance_uid=False)
+            dataset.set_pixel_data(
+                np.round(images[index, frame] * scale).astype("<u2", order="C"),
+                "MONOCHROME2",
+                16,
+                generate_instance_uid=False,
+            )
             dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = generate_uid(None)
             dataset.save_as(folder / name / f"{instance:05d}.dcm", enforce_file_format=True)
 
@@ -74,11 +86,18 @@ def _study(protocol: Protocol, patient: Mapping[str, str], now: datetime) -> Dat
     dataset.ImageType = ["DERIVED", "SECONDARY", "OTHER"]
     dataset.DerivationDescription = "Reconstructed from raw data by napari-mcmr; for research only"
     dataset.StudyInstanceUID, dataset.FrameOfReferenceUID = generate_uid(None), generate_uid(None)
-    dataset.StudyID, dataset.StudyDate, dataset.StudyTime = "1", now.strftime("%Y%m%d"), now.strftime("%H%M%S")
+    dataset.StudyID, dataset.StudyDate, dataset.StudyTime = (
+        "1",
+        now.strftime("%Y%m%d"),
+        now.strftime("%H%M%S"),
+    )
     dataset.ScanningSequence = "GR" if protocol.kind == "cine" else "SE" if protocol.shots > 1 else "RM"
     dataset.SequenceVariant = "SK" if protocol.shots > 1 else "NONE"
     dataset.MRAcquisitionType, dataset.EchoTrainLength = "2D", protocol.echo_train_length
-    for keyword, value in (("RepetitionTime", protocol.repetition_time_ms), ("EchoTime", protocol.echo_time_ms)):
+    for keyword, value in (
+        ("RepetitionTime", protocol.repetition_time_ms),
+        ("EchoTime", protocol.echo_time_ms),
+    ):
         if value:
             setattr(dataset, keyword, _decimals(value))
     if protocol.kind == "cine":

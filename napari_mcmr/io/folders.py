@@ -10,7 +10,11 @@ from pathlib import Path
 from napari_mcmr.errors import InputError
 
 RESULT_NAMES = frozenset(
-    [f"{image}{suffix}" for image in ("corrected", "uncorrected") for suffix in (".nii.gz", "_phase.nii.gz", ".cfl", ".hdr")]
+    [
+        f"{image}{suffix}"
+        for image in ("corrected", "uncorrected")
+        for suffix in (".nii.gz", "_phase.nii.gz", ".cfl", ".hdr")
+    ]
     + ["flow.nii.gz", "motion.csv", "edits.json", "settings.toml", "summary.json", "report.html", "dicom"]
 )
 """What belongs to a result. Anything else in its folder is the user's."""
@@ -27,15 +31,21 @@ def check_target(target: Path, overwrite: bool, bytes_needed: int = 0) -> None:
             raise InputError(f"{target} is a file, not a folder.")
         if target.is_dir() and any(target.iterdir()):
             if not is_result(target) and not any(map(is_result, target.iterdir())):
-                raise InputError(f"The folder {target} holds other files and no result; choose a new or empty one.")
+                raise InputError(
+                    f"The folder {target} holds other files and no result; choose a new or empty one."
+                )
             if not overwrite:
-                raise InputError(f"The folder {target} already holds a result; use --overwrite to replace it.")
+                raise InputError(
+                    f"The folder {target} already holds a result; use --overwrite to replace it."
+                )
         parent = next(folder for folder in target.resolve().parents if folder.exists())
         probe = _hidden_sibling(parent / "probe")
         probe.mkdir()
         probe.rmdir()
         if (free := shutil.disk_usage(parent).free) < bytes_needed:
-            raise InputError(f"The disk of {target} is full: {free >> 20} MB are free, of {(bytes_needed >> 20) + 1} needed.")
+            raise InputError(
+                f"The disk of {target} is full: {free >> 20} MB are free, of {(bytes_needed >> 20) + 1} needed."
+            )
 
 
 @contextmanager
@@ -96,4 +106,6 @@ def _writing(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{target} cannot be written: {os.strerror(error.errno) if error.errno else error}.") from error
+        raise InputError(
+            f"{target} cannot be written: {os.strerror(error.errno) if error.errno else error}."
+        ) from error

@@ -50,10 +50,14 @@ def find_frames(rows: np.ndarray, header: Header) -> Frames:
     if time_s and has_triggers:
         beat_s = np.median(np.diff((own["stamp"] - own["since_trigger"])[_beat_starts(own)])) * TICK_S
         if abs(count * time_s - beat_s) < time_s / 2:
-            header.assumptions.append("The frames fill the whole beat, so the gating is taken as retrospective.")
+            header.assumptions.append(
+                "The frames fill the whole beat, so the gating is taken as retrospective."
+            )
             return Frames(of_row, count, time_s, "retrospective")
     if not time_s:
-        header.assumptions.append("The file has no frame times, so the last frame is not joined to the first.")
+        header.assumptions.append(
+            "The file has no frame times, so the last frame is not joined to the first."
+        )
     return Frames(of_row, count, time_s, "prospective")
 
 
@@ -88,4 +92,6 @@ def _rebin(rows: np.ndarray, header: Header, count: int) -> Frames:
     note = f"The readouts are sorted into {count} frames by their place in the heartbeat"
     dropped = f"; {is_dropped.sum()} from outlying beats are left out." if is_dropped.any() else "."
     header.assumptions.append(note + dropped)
-    return Frames(np.where(is_dropped, -1, of_row), count, float(np.median(lengths)) * TICK_S / count, "retrospective")
+    return Frames(
+        np.where(is_dropped, -1, of_row), count, float(np.median(lengths)) * TICK_S / count, "retrospective"
+    )

@@ -78,7 +78,9 @@ def _read_heads(table: h5py.Dataset) -> np.ndarray:
     if table.chunks and table.id.get_num_chunks() * table.chunks[0] < len(table):
         raise InputError("The file is incomplete: it lists readouts that were never written.")
     if table.chunks is None or table.id.get_create_plist().get_nfilters():
-        return np.concatenate([table[start : start + 512]["head"].copy() for start in range(0, len(table), 512)])
+        return np.concatenate(
+            [table[start : start + 512]["head"].copy() for start in range(0, len(table), 512)]
+        )
     # h5py reads, and leaks, the samples even when asked for one field. Chunks hold only pointers to them.
     chunks = [table.id.read_direct_chunk((start,))[1] for start in range(0, len(table), table.chunks[0])]
     size = len(chunks[0]) // table.chunks[0]
@@ -117,6 +119,8 @@ def _fetch(path: Path, name: str, indices: np.ndarray) -> Sequence[np.ndarray]:
     with h5py.File(path, "r") as file:
         table = file[name]
         # A scattered selection costs HDF5 quadratic time, so it is made in blocks.
-        rows = np.concatenate([table[indices[start : start + 1024]] for start in range(0, len(indices), 1024)])
+        rows = np.concatenate(
+            [table[indices[start : start + 1024]] for start in range(0, len(indices), 1024)]
+        )
     shapes = zip(rows["head"]["active_channels"], rows["head"]["number_of_samples"], strict=True)
     return [data.view(np.complex64).reshape(shape) for data, shape in zip(rows["data"], shapes, strict=True)]

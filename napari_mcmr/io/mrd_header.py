@@ -24,7 +24,9 @@ class Xml:
             raise InputError(f"The XML header is damaged: {error}.") from None
 
     def all(self, path: str) -> list["Xml"]:
-        return [Xml(found) for found in self.element.findall("/".join("{*}" + tag for tag in path.split("/")))]
+        return [
+            Xml(found) for found in self.element.findall("/".join("{*}" + tag for tag in path.split("/")))
+        ]
 
     def text(self, path: str) -> str:
         return next(((found.element.text or "").strip() for found in self.all(path)), "")
@@ -32,7 +34,11 @@ class Xml:
     def numbers(self, path: str) -> list[float]:
         """Values may carry a unit, as in `16.0ms`. Empty ones and `N/A` are passed over."""
         pattern = r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?"
-        return [float(match[0]) for found in self.all(path) if (match := re.match(pattern, found.element.text or ""))]
+        return [
+            float(match[0])
+            for found in self.all(path)
+            if (match := re.match(pattern, found.element.text or ""))
+        ]
 
     def number(self, path: str) -> float | None:
         return next(iter(self.numbers(path)), None)
@@ -88,7 +94,8 @@ def read_header(xml: Xml, format_name: str, space: int = 0) -> Header:
         interleaved_over=interleaving if mode == "interleaved" else None,
         repetition_time_ms=xml.number("sequenceParameters/TR"),
         echo_times_ms=xml.numbers("sequenceParameters/TE"),
-        echo_train_length=encoding.count("echoTrainLength") or xml.count("sequenceParameters/echo_train_length"),
+        echo_train_length=encoding.count("echoTrainLength")
+        or xml.count("sequenceParameters/echo_train_length"),
         gated_frames=xml.user_parameter("RetroGatedImages"),
         noise_bandwidth=xml.number("acquisitionSystemInformation/relativeReceiverNoiseBandwidth") or 1.0,
         patient={key: xml.text(f"subjectInformation/{tag}") for key, tag in _PATIENT.items()},

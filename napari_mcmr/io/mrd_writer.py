@@ -14,7 +14,7 @@ from napari_mcmr.scan import Scan
 
 _COUNTERS = [
     (name, "u2")
-    for name in "kspace_encode_step_1 kspace_encode_step_2 average slice contrast phase repetition set segment".split()
+    for name in ["kspace_encode_step_1", "kspace_encode_step_2", "average", "slice", "contrast", "phase", "repetition", "set", "segment"]
 ]
 _HEAD = np.dtype(
     [("version", "u2"), ("flags", "u8"), ("measurement_uid", "u4"), ("scan_counter", "u4")]
@@ -23,7 +23,10 @@ _HEAD = np.dtype(
     + [("channel_mask", "u8", 16)]
     + [(name, "u2") for name in ("discard_pre", "discard_post", "center_sample", "encoding_space_ref")]
     + [("trajectory_dimensions", "u2"), ("sample_time_us", "f4")]
-    + [(name, "f4", 3) for name in ("position", "read_dir", "phase_dir", "slice_dir", "patient_table_position")]
+    + [
+        (name, "f4", 3)
+        for name in ("position", "read_dir", "phase_dir", "slice_dir", "patient_table_position")
+    ]
     + [("idx", [*_COUNTERS, ("user", "u2", 8)]), ("user_int", "i4", 8), ("user_float", "f4", 8)]
 )
 ACQUISITION = np.dtype([("head", _HEAD), ("traj", h5py.vlen_dtype("f4")), ("data", h5py.vlen_dtype("f4"))])
@@ -61,7 +64,9 @@ def write_mrd(path: Path, scan: Scan) -> None:
 
 def _noise_with(covariance: np.ndarray) -> np.ndarray:
     """A noise scan [coil, sample] that has exactly this covariance."""
-    white = np.linalg.qr(np.random.default_rng(0).standard_normal((_NOISE_SAMPLES, len(covariance), 2)) @ [1, 1j])[0]
+    white = np.linalg.qr(
+        np.random.default_rng(0).standard_normal((_NOISE_SAMPLES, len(covariance), 2)) @ [1, 1j]
+    )[0]
     variances, directions = np.linalg.eigh(covariance)
     return directions * np.sqrt(_NOISE_SAMPLES * variances.clip(0)) @ white.T
 
@@ -71,7 +76,9 @@ def _heads(scan: Scan, readouts: np.ndarray) -> np.ndarray:
     heads["flags"] = readouts["is_reference"].astype("u8") << (CALIBRATION - 1)
     heads["acquisition_time_stamp"] = _START_TICK + np.round(readouts["time_s"] / TICK_S)
     if scan.protocol.gating != "real-time" and scan.protocol.frame_time_s:
-        heads["physiology_time_stamp"][:, 0] = np.round((readouts["frame"] + 0.5) * scan.protocol.frame_time_s / TICK_S)
+        heads["physiology_time_stamp"][:, 0] = np.round(
+            (readouts["frame"] + 0.5) * scan.protocol.frame_time_s / TICK_S
+        )
     heads["position"] = geometry.position_mm + np.outer(readouts["slice"], geometry.slice_step_mm)
     heads["read_dir"], heads["phase_dir"] = geometry.read_direction, geometry.phase_direction
     heads["slice_dir"] = geometry.slice_step_mm / np.linalg.norm(geometry.slice_step_mm)
@@ -107,7 +114,10 @@ def _header(scan: Scan, samples: int) -> bytes:
                 "phase": limit(protocol.frames),
             },
             "trajectory": "cartesian",
-            "parallelImaging": {"accelerationFactor": factors, "calibrationMode": "separate" if is_separate else None},
+            "parallelImaging": {
+                "accelerationFactor": factors,
+                "calibrationMode": "separate" if is_separate else None,
+            },
             "echoTrainLength": protocol.echo_train_length,
         },
         "sequenceParameters": {"TR": protocol.repetition_time_ms, "TE": protocol.echo_time_ms},
@@ -121,4 +131,6 @@ def _header(scan: Scan, samples: int) -> bytes:
                 ElementTree.SubElement(parent, tag).text = str(value)
         return parent
 
-    return ElementTree.tostring(add(ElementTree.Element("ismrmrdHeader", xmlns="http://www.ismrm.org/ISMRMRD"), tree))
+    return ElementTree.tostring(
+        add(ElementTree.Element("ismrmrdHeader", xmlns="http://www.ismrm.org/ISMRMRD"), tree)
+    )

@@ -8,7 +8,9 @@ import numpy as np
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
-def write_nifti(path: Path, volume: np.ndarray, affine_lps: np.ndarray, frame_time_s: float | None = None) -> None:
+def write_nifti(
+    path: Path, volume: np.ndarray, affine_lps: np.ndarray, frame_time_s: float | None = None
+) -> None:
     """`volume` is [read, phase, slice], then frame, then the components of a vector."""
     affine = _LPS_TO_RAS @ affine_lps
     image = nibabel.Nifti1Image(volume.astype(np.float32, copy=False), affine)

@@ -26,7 +26,9 @@ def sample_range(rows: np.ndarray, header: Header) -> tuple[np.ndarray, np.ndarr
     centre = np.where(is_plausible, rows["centre"], rows["samples"] // 2)
     first, last = rows["discard_pre"] - centre, rows["samples"] - 1 - rows["discard_post"] - centre
     offset = int(header.is_siemens)  # Siemens counts a reversed readout's centre from the other side
-    return np.where(rows["is_reversed"], -last - offset, first), np.where(rows["is_reversed"], -first - offset, last)
+    return np.where(rows["is_reversed"], -last - offset, first), np.where(
+        rows["is_reversed"], -first - offset, last
+    )
 
 
 def centre_line(lines: np.ndarray, header: Header, claimed: int | None) -> int:
@@ -35,7 +37,9 @@ def centre_line(lines: np.ndarray, header: Header, claimed: int | None) -> int:
     if claimed is not None and low < claimed <= high:
         return claimed
     middle = (low + high + 1) // 2
-    reason = "gives no centre of k-space" if claimed is None else f"puts the centre at line {claimed}, the edge"
+    reason = (
+        "gives no centre of k-space" if claimed is None else f"puts the centre at line {claimed}, the edge"
+    )
     header.assumptions.append(f"The header {reason}; line {middle} is assumed.")
     return middle
 

@@ -29,7 +29,9 @@ def check_limit(what: str, count: float) -> None:
 
 
 def out_of_scope(what: str) -> InputError:
-    return InputError(f"This is {what}, and only 2D Cartesian scans that take one line an echo are supported.")
+    return InputError(
+        f"This is {what}, and only 2D Cartesian scans that take one line an echo are supported."
+    )
 
 
 class Role(IntEnum):

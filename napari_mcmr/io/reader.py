@@ -34,7 +34,9 @@ def choose_image(scans: list[Scan], image: int | str | None) -> Scan:
     for number, scan in enumerate(scans):
         if str(image) in (str(number), scan.protocol.label) or (image is None and len(scans) == 1):
             return scan
-    choices = ", ".join(f"{number} ({scan.protocol.label or 'the only one'})" for number, scan in enumerate(scans[:20]))
+    choices = ", ".join(
+        f"{number} ({scan.protocol.label or 'the only one'})" for number, scan in enumerate(scans[:20])
+    )
     raise InputError(f"Choose one of the file's images by number or label: {choices}.")
 
 
@@ -48,7 +50,9 @@ def read_all(path: str | Path, **settings: Any) -> list[Scan]:
     for number, space in enumerate(spaces):
         for scan in space:
             label = "_".join(filter(None, [f"encoding-{number}" * (len(spaces) > 1), scan.protocol.label]))
-            scans.append(replace(scan, fingerprint=mark, protocol=scan.protocol.model_copy(update={"label": label})))
+            scans.append(
+                replace(scan, fingerprint=mark, protocol=scan.protocol.model_copy(update={"label": label}))
+            )
     return scans
 
 
@@ -74,7 +78,9 @@ def is_raw_file(path: Path) -> bool:
         with h5py.File(path, "r") as file:
             return bool(mrd.measurements(file)) or "kspace" in file or _is_ge(file)
     except (OSError, ValueError):
-        return path.suffix.lower() in (".h5", ".mrd", ".dat", ".cfl") and path.is_file()  # to say what is wrong
+        return (
+            path.suffix.lower() in (".h5", ".mrd", ".dat", ".cfl") and path.is_file()
+        )  # to say what is wrong
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -110,8 +116,12 @@ def _read_raw(path: Path, start: bytes, settings: ReadSettings) -> list[Raw]:
             if "kspace" in file and "ismrmrd_header" in file:
                 return [array_files.read_fastmri(file, settings)]
             if _is_ge(file):
-                raise InputError("This is a GE ScanArchive, which only GE's libraries read; convert it with ge_to_ismrmrd.")
-            if "reconstruction_rss" in file or any(isinstance(group, h5py.Group) and mrd.has_images(group) for group in file.values()):
+                raise InputError(
+                    "This is a GE ScanArchive, which only GE's libraries read; convert it with ge_to_ismrmrd."
+                )
+            if "reconstruction_rss" in file or any(
+                isinstance(group, h5py.Group) and mrd.has_images(group) for group in file.values()
+            ):
                 raise InputError(_IMAGES_ONLY)
             if settings.axes or "kspace" in file:
                 return [array_files.read_array_file(path, settings)]

@@ -22,13 +22,18 @@ def find_stacks(rows: np.ndarray, header: Header, thickness_mm: float) -> list[S
     slices = rows[np.unique(rows["slice"], return_index=True)[1]]
     check_limit("slices", len(slices))
     normals = np.cross(slices["read_dir"], slices["phase_dir"])
-    if not (np.abs(np.linalg.norm(normals, axis=1) - 1) < 0.01).all() or not np.isfinite(slices["position"]).all():
+    if (
+        not (np.abs(np.linalg.norm(normals, axis=1) - 1) < 0.01).all()
+        or not np.isfinite(slices["position"]).all()
+    ):
         header.assumptions.append("The file has no orientation, so the slices are placed as axial.")
         slices["position"] = np.nan_to_num(slices["position"], posinf=0, neginf=0)
         slices["read_dir"], slices["phase_dir"], slices["slice_dir"] = (0, 1, 0), (-1, 0, 0), (0, 0, 1)
     stacks = []
     while len(slices):
-        alike = np.all([np.abs(slices[axis] - slices[axis][0]).max(1) < 1e-3 for axis in ("read_dir", "phase_dir")], 0)
+        alike = np.all(
+            [np.abs(slices[axis] - slices[axis][0]).max(1) < 1e-3 for axis in ("read_dir", "phase_dir")], 0
+        )
         stacks += _even_runs(slices[alike], header, thickness_mm)
         slices = slices[~alike]
     return stacks

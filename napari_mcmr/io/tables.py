@@ -60,7 +60,11 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
         if columns.count(name) > 1:
             raise InputError(f"{path.name} has two columns named {name}.")
     for number, cells in enumerate(rows, first + 2):
-        if not "".join(cells).strip() or cells[0].startswith("#") or list(map(_column_name, cells)) == columns:
+        if (
+            not "".join(cells).strip()
+            or cells[0].startswith("#")
+            or list(map(_column_name, cells)) == columns
+        ):
             continue
         if any(cell.strip() for cell in cells[len(columns) :]):
             raise InputError(f"Line {number} of {path.name} has more values than its header has columns.")

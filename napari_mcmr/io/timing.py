@@ -55,7 +55,9 @@ def _tick_s(ticks: np.ndarray, shots: np.ndarray, header: Header) -> float:
     period = np.median(np.diff(ticks[np.unique(shots, return_index=True)[1]]))
     for tick in (1e-3, 1e-6):
         if abs(1e3 * tick * period / header.repetition_time_ms - 1) < 0.05:
-            header.assumptions.append(f"Time stamps count {1e3 * tick:g} ms, to judge by the repetition time.")
+            header.assumptions.append(
+                f"Time stamps count {1e3 * tick:g} ms, to judge by the repetition time."
+            )
             return tick
     return TICK_S
 
@@ -74,7 +76,9 @@ def _shots_without_stamps(
     elif length > 1:
         for own in slices:
             rank = np.argsort(np.argsort(rows["line"][own]))
-            shots[own] = rank % -(-len(own) // length) if settings.ordering == "interleaved" else rank // length
+            shots[own] = (
+                rank % -(-len(own) // length) if settings.ordering == "interleaved" else rank // length
+            )
         source = "given" if settings.turbo_factor else "header's"
         note = (
             f"The file has no order of acquisition: {settings.ordering} shots are assumed, "
@@ -107,5 +111,7 @@ def _shots_from_table(lines: np.ndarray, path: Path) -> np.ndarray:
     if (table["shot"] % 1).any():
         raise InputError(f"{path.name} has a shot that is not a whole number.")
     if missing := sorted(set(lines.tolist()) - set(shot_of)):
-        raise InputError(f"{path.name} gives no shot for line {missing[0]}, which was measured (lines count from 0).")
+        raise InputError(
+            f"{path.name} gives no shot for line {missing[0]}, which was measured (lines count from 0)."
+        )
     return np.array([shot_of[line] for line in lines], int)

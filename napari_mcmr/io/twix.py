@@ -121,8 +121,12 @@ def _to_rows(heads: np.ndarray) -> np.ndarray:
     place = heads["SliceData"]
     rows["position"] = np.column_stack([place["SlicePos"][axis] for axis in ("Sag", "Cor", "Tra")])
     w, x, y, z = place["Quaternion"].T  # its matrix has the columns phase, read, slice
-    rows["phase_dir"] = np.column_stack([w * w + x * x - y * y - z * z, 2 * (x * y + w * z), 2 * (x * z - w * y)])
-    rows["read_dir"] = np.column_stack([2 * (x * y - w * z), w * w - x * x + y * y - z * z, 2 * (y * z + w * x)])
+    rows["phase_dir"] = np.column_stack(
+        [w * w + x * x - y * y - z * z, 2 * (x * y + w * z), 2 * (x * z - w * y)]
+    )
+    rows["read_dir"] = np.column_stack(
+        [2 * (x * y - w * z), w * w - x * x + y * y - z * z, 2 * (y * z + w * x)]
+    )
     rows["slice_dir"] = np.cross(rows["phase_dir"], rows["read_dir"])
     return rows
 
@@ -152,7 +156,11 @@ def _read_header(protocol: dict[str, Any], heads: np.ndarray) -> Header:
     if setting("sKSpace.ucTrajectory", 1) != 1:
         raise out_of_scope("a non-Cartesian scan")
     # Pulseq calls every scan 3D, with one partition.
-    if setting("sKSpace.ucDimension") == 4 and setting("sKSpace.lPartitions") > 1 and "pulseq" not in sequence:
+    if (
+        setting("sKSpace.ucDimension") == 4
+        and setting("sKSpace.lPartitions") > 1
+        and "pulseq" not in sequence
+    ):
         raise out_of_scope("a 3D scan")
     if setting("sSliceAcceleration.lMultiBandFactor") > 1 or _flagged(heads, "SLICE_ACCEL_REFSCAN").any():
         raise out_of_scope("a simultaneous multi-slice scan")
@@ -180,7 +188,9 @@ def _read_header(protocol: dict[str, Any], heads: np.ndarray) -> Header:
         has_separate_reference=reference_mode in (4, 8),
         interleaved_over=_INTERLEAVING.get(reference_mode),
         repetition_time_ms=setting("alTR.0") / 1e3 or None,
-        echo_times_ms=[setting(f"alTE.{echo}") / 1e3 for echo in range(min(64, int(setting("lContrasts", 1))))],
+        echo_times_ms=[
+            setting(f"alTE.{echo}") / 1e3 for echo in range(min(64, int(setting("lContrasts", 1))))
+        ],
         echo_train_length=int(setting("sFastImaging.lTurboFactor", 1)),
         gated_frames=int(setting("sPhysioImaging.lRetroGatedImages")) if is_gated else None,
         noise_bandwidth=_NOISE_BANDWIDTH,
@@ -197,7 +207,9 @@ def _fetch(
 ) -> Sequence[np.ndarray]:
     readouts, skip = [], channel_header // 8
     with path.open("rb") as file:
-        for offset, coils, samples in zip(offsets[indices], *(rows[key][indices] for key in ("coils", "samples")), strict=True):
+        for offset, coils, samples in zip(
+            offsets[indices], *(rows[key][indices] for key in ("coils", "samples")), strict=True
+        ):
             file.seek(offset)
             block = np.frombuffer(file.read(8 * coils * (skip + samples)), np.complex64)
             readouts.append(block.reshape(coils, skip + samples)[:, skip:])

@@ -30,13 +30,17 @@ def paired(weights: Tensor) -> Tensor:
 def _gaussian_matrix(size: int, sigma: float, device: torch.device) -> Tensor:
     index = torch.arange(size, device=device)
     distance = (index[:, None] - index).abs()
-    weights = torch.exp(-0.5 * (distance.clamp(max=math.ceil(4 * sigma)) / sigma) ** 2) * (distance < 4 * sigma)
+    weights = torch.exp(-0.5 * (distance.clamp(max=math.ceil(4 * sigma)) / sigma) ** 2) * (
+        distance < 4 * sigma
+    )
     return weights / weights.sum(1, keepdim=True)
 
 
 def blur(images: Tensor, sigma: float) -> Tensor:
     """Gaussian blur of `sigma` pixels. At MRI's sizes two matrix products beat a convolution."""
-    read, phase = (_gaussian_matrix(size, sigma, images.device).to(images.dtype) for size in images.shape[-2:])
+    read, phase = (
+        _gaussian_matrix(size, sigma, images.device).to(images.dtype) for size in images.shape[-2:]
+    )
     return read @ (images @ phase.T)
 
 

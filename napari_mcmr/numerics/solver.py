@@ -53,7 +53,9 @@ def minimise(
         solution = torch.addcmul(solution, direction, step)
         misfit.addcmul_(data_part, -step)
         previous, residual = residual, torch.addcmul(residual, curvature, -step)
-        yield Iterate(solution, step.abs() * (dot(direction, direction) / (dot(solution, solution) + tiny)).sqrt())
+        yield Iterate(
+            solution, step.abs() * (dot(direction, direction) / (dot(solution, solution) + tiny)).sqrt()
+        )
 
 
 def solve(normal: Linear, right_hand_side: Tensor, iterations: int, weight: float = 0.0) -> Tensor:

@@ -11,24 +11,31 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from napari_mcmr.orientation import Upright
 from napari_mcmr.outcome import SliceResult
 from napari_mcmr.report import pictures, plots
-from napari_mcmr.orientation import Upright
 from napari_mcmr.scan import Geometry, Protocol, describe
 from napari_mcmr.settings import Settings
 
 _MOST_ANIMATED_FRAMES = 60
 
 
-def render_report(geometry: Geometry, protocol: Protocol, settings: Settings, slices: Mapping[int, SliceResult]) -> str:
+def render_report(
+    geometry: Geometry, protocol: Protocol, settings: Settings, slices: Mapping[int, SliceResult]
+) -> str:
     upright, parts = Upright.of(geometry), [slices[index] for index in sorted(slices)]
     spacing = upright.sizes(geometry.spacing_mm)
     white = pictures.white_level([np.abs(part.corrected[..., ::2, ::2]) for part in parts])
     sections = []
     for part in parts:
-        images = [pictures.grey(upright(np.abs(image)), white) for image in (part.uncorrected, part.corrected)]
+        images = [
+            pictures.grey(upright(np.abs(image)), white) for image in (part.uncorrected, part.corrected)
+        ]
         if part.flow is None:
-            panels = {"before": _jpeg(pictures.true_aspect(images[0][0], spacing)), "after": _jpeg(pictures.true_aspect(images[1][0], spacing))}
+            panels = {
+                "before": _jpeg(pictures.true_aspect(images[0][0], spacing)),
+                "after": _jpeg(pictures.true_aspect(images[1][0], spacing)),
+            }
         else:
             panels = _cine_panels(images, upright.flow(part.flow), spacing, protocol.frame_time_s)
         sections.append({"figures": part.figures, **panels})
@@ -54,18 +61,24 @@ def _jpeg(picture: Image.Image) -> str:
     return _embedded("jpeg", lambda buffer: picture.save(buffer, "JPEG", quality=93))
 
 
-def _cine_panels(images: list[np.ndarray], flow: np.ndarray, spacing: tuple[float, float], frame_time_s: float | None) -> dict[str, Any]:
+def _cine_panels(
+    images: list[np.ndarray], flow: np.ndarray, spacing: tuple[float, float], frame_time_s: float | None
+) -> dict[str, Any]:
     row, _ = pictures.busiest_pixel(images[1])
     lengths = np.linalg.norm(flow, axis=1)
     frame, longest = int(lengths.sum((1, 2)).argmax()), float(np.percentile(lengths.max(0), 99.5))
     # One animation for both, so that they stay in step.
-    movie = [pictures.true_aspect(both, spacing) for both in np.concatenate(images, -1)[:_MOST_ANIMATED_FRAMES]]
+    movie = [
+        pictures.true_aspect(both, spacing) for both in np.concatenate(images, -1)[:_MOST_ANIMATED_FRAMES]
+    ]
     profiles = Image.fromarray(np.concatenate([image[:, row] for image in images], -1))
     overlay = pictures.flow_colours(flow[frame], longest) * 0.9 + images[1][frame, ..., None] * 0.4
     overlay[row, ::4] = 255
     return {
         "movie": _embedded("gif", lambda buffer: pictures.write_gif(buffer, movie, frame_time_s)),
-        "profiles": _jpeg(profiles.resize((3 * profiles.width, profiles.width // 2), Image.Resampling.BICUBIC)),
+        "profiles": _jpeg(
+            profiles.resize((3 * profiles.width, profiles.width // 2), Image.Resampling.BICUBIC)
+        ),
         "flow": _jpeg(pictures.true_aspect(pictures.grey(overlay, 255), spacing, 2)),
         "flow_frame": frame,
         "flow_mm": longest,
@@ -87,4 +100,7 @@ def _plot(protocol: Protocol, parts: list[SliceResult]) -> str | None:
         return None
     for axis in figure.axes:
         axis.spines[["top", "right"]].set_visible(False)
-    return _embedded("svg+xml", lambda buffer: figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None}))
+    return _embedded(
+        "svg+xml",
+        lambda buffer: figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None}),
+    )

@@ -26,13 +26,23 @@ def flow_colours(flow: np.ndarray, longest: float) -> np.ndarray:
 
 def true_aspect(pixels: np.ndarray, spacing: tuple[float, float], zoom: float = 1.0) -> Image.Image:
     """A picture of bytes [down, right] or [down, right, 3] with square pixels."""
-    height, width = np.round(np.multiply(pixels.shape[:2], spacing) * zoom / min(spacing)).astype(int).tolist()
+    height, width = (
+        np.round(np.multiply(pixels.shape[:2], spacing) * zoom / min(spacing)).astype(int).tolist()
+    )
     return Image.fromarray(np.ascontiguousarray(pixels)).resize((width, height), Image.Resampling.BICUBIC)
 
 
 def write_gif(target: Path | BinaryIO, frames: Sequence[Image.Image], frame_time_s: float | None) -> None:
     duration_ms = max(round(100 * (frame_time_s or 0.05)), 2) * 10  # browsers slow down anything faster
-    frames[0].save(target, "GIF", save_all=True, append_images=list(frames[1:]), duration=duration_ms, loop=0, optimize=False)
+    frames[0].save(
+        target,
+        "GIF",
+        save_all=True,
+        append_images=list(frames[1:]),
+        duration=duration_ms,
+        loop=0,
+        optimize=False,
+    )
 
 
 def busiest_pixel(frames: np.ndarray) -> tuple[int, int]:

@@ -52,13 +52,24 @@ def estimate(
     most_weight = np.where(prior.is_rejected, LEAST_WEIGHT, np.ones(len(times)))
     for number, this in enumerate(passes):
         level = Level.of(data, this.shape)
-        state = State.still(level, still_image).posed(level, prior.poses, most_weight) if state is None else state.on(level)
+        state = (
+            State.still(level, still_image).posed(level, prior.poses, most_weight)
+            if state is None
+            else state.on(level)
+        )
         for step in range(this.most_steps):
-            before, state = state, gauss_newton_step(Model(level, state), prior, this.iterations, this.stiffness)
+            before, state = (
+                state,
+                gauss_newton_step(Model(level, state), prior, this.iterations, this.stiffness),
+            )
             if settings.reject and (number or step > 1):
                 state = replace(state, weights=np.minimum(shot_weights(Model(level, state)), most_weight))
             motion = _as_motion(state, level, times, prior)
-            yield Preview("Estimating motion", 0.5 * (number + (step + 1) / this.most_steps) / len(passes), motion=motion)
+            yield Preview(
+                "Estimating motion",
+                0.5 * (number + (step + 1) / this.most_steps) / len(passes),
+                motion=motion,
+            )
             change = (state.poses - before.poses)[state.weights > 0.1]
             is_settled = displacement_mm(change - np.median(change, 0)).max() < this.tolerance_mm
             if is_settled and (number or step > 1) and np.array_equal(state.weights < 1, before.weights < 1):

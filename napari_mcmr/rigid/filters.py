@@ -20,7 +20,9 @@ def denoise(values: np.ndarray, weight: float) -> np.ndarray:
     from scipy.optimize import lsq_linear
 
     spread = np.diff(np.eye(len(values)), axis=0).T  # the dual is least squares within a box
-    return np.column_stack([v - spread @ lsq_linear(spread, v, (-weight, weight), "bvls").x for v in values.T])
+    return np.column_stack(
+        [v - spread @ lsq_linear(spread, v, (-weight, weight), "bvls").x for v in values.T]
+    )
 
 
 @lru_cache(512)

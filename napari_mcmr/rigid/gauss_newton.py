@@ -47,10 +47,14 @@ class _ShotUnknowns:
             changes = _pose_derivatives(state.image, model.level.fov_mm)
             columns += [model.to_data(model.sample(change)) for change in changes]
             pull = torch.cat([pull, pull.new_tensor(compose(invert(state.poses), prior.poses))], 1)
-            precision = torch.cat([precision, pull.new_tensor((MM_PER_UNIT / prior.spread_mm[:, None]) ** 2)], 1)
+            precision = torch.cat(
+                [precision, pull.new_tensor((MM_PER_UNIT / prior.spread_mm[:, None]) ** 2)], 1
+            )
         self.jacobian = torch.cat([_flat(column) for column in columns], 1)
         gram = self.jacobian @ self.jacobian.mT
-        self.inverse = torch.linalg.inv_ex(gram + torch.diag_embed(precision + 1e-5 * gram.diagonal(0, 1, 2))).inverse
+        self.inverse = torch.linalg.inv_ex(
+            gram + torch.diag_embed(precision + 1e-5 * gram.diagonal(0, 1, 2))
+        ).inverse
         self.prior_pull = (precision * pull)[:, None]
 
     def fit(self, data: Tensor, pull: Tensor | float = 0.0) -> Tensor:
@@ -83,7 +87,9 @@ def gauss_newton_step(model: Model, prior: Prior | None, iterations: int, stiffn
         parts = split(change)
         return adjoint(shots.unexplained(forward(*parts)), *parts)
 
-    image, coefficients = split(solve(normal, adjoint(shots.unexplained(residual, shots.prior_pull)), iterations))
+    image, coefficients = split(
+        solve(normal, adjoint(shots.unexplained(residual, shots.prior_pull)), iterations)
+    )
     step = shots.fit(residual - forward(image, coefficients), shots.prior_pull)[:, 0]
     return replace(
         state,

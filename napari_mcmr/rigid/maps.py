@@ -51,16 +51,24 @@ class MapChange:
         self.damping = ((1 + (cycles.flatten() / 2) ** 2) ** 2 * (stiffness * gram[0, 0].real + 10))[:, None]
         gram.diagonal().add_(self.damping[:, 0])
         factor = torch.linalg.cholesky_ex(gram).L
-        self.whiten = torch.linalg.solve_triangular(factor, torch.eye(len(gram)).to(gram), upper=False).contiguous()
+        self.whiten = torch.linalg.solve_triangular(
+            factor, torch.eye(len(gram)).to(gram), upper=False
+        ).contiguous()
         self.colour = self.whiten.mH.contiguous()
 
     def coefficients(self, change: Tensor) -> Tensor:
         return (self.colour @ change).view(WAVES, TAPS, -1)
 
     def forward(self, coefficients: Tensor) -> Tensor:
-        return (self.rows @ (self.basis @ coefficients.flatten(1)).unflatten(1, (TAPS, -1))).view(*self.shape, -1)
+        return (self.rows @ (self.basis @ coefficients.flatten(1)).unflatten(1, (TAPS, -1))).view(
+            *self.shape, -1
+        )
 
     def adjoint(self, samples: Tensor, coefficients: Tensor | None = None) -> Tensor:
         """The adjoint in the whitened form, plus the damping of `coefficients`."""
-        total = (self.basis.T @ (self.conjugate_rows @ samples.flatten(1, 2)).flatten(1)).view(WAVES * TAPS, -1)
-        return self.whiten @ (total if coefficients is None else total + self.damping * coefficients.flatten(0, 1))
+        total = (self.basis.T @ (self.conjugate_rows @ samples.flatten(1, 2)).flatten(1)).view(
+            WAVES * TAPS, -1
+        )
+        return self.whiten @ (
+            total if coefficients is None else total + self.damping * coefficients.flatten(0, 1)
+        )

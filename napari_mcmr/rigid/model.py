@@ -38,8 +38,12 @@ class Level:
         shape = min(largest[0], data.grid[0]), min(largest[1], data.grid[1])
         lines, shots = data.readouts["line"], data.readouts["shot"]
         # Along an axis that is not cropped, every sample is used.
-        reach = [size / 2 - _MARGIN if size < full else np.inf for size, full in zip(shape, data.grid, strict=True)]
-        members = [np.flatnonzero((shots == shot) & (np.abs(lines) < reach[1])) for shot in range(shots.max() + 1)]
+        reach = [
+            size / 2 - _MARGIN if size < full else np.inf for size, full in zip(shape, data.grid, strict=True)
+        ]
+        members = [
+            np.flatnonzero((shots == shot) & (np.abs(lines) < reach[1])) for shot in range(shots.max() + 1)
+        ]
         readouts = np.full((len(members), max(map(len, members))), -1)
         for row, own in zip(readouts, members, strict=True):
             row[: len(own)] = own
@@ -77,7 +81,13 @@ class State:
         """No motion, and the smooth maps that go with a SENSE `image` made with the ESPIRiT maps."""
         _, shots, _, coils = level.samples.shape
         no_maps = image.new_zeros(smooth_maps.WAVES, TAPS, coils)
-        state = cls(change_grid(image, level.shape), no_maps, np.zeros((shots, 3)), image.new_ones(shots), np.ones(shots))
+        state = cls(
+            change_grid(image, level.shape),
+            no_maps,
+            np.zeros((shots, 3)),
+            image.new_ones(shots),
+            np.ones(shots),
+        )
         model = Model(level, state)
         change = model.map_change(smooth_maps.STIFF)
         return replace(state, maps=change.coefficients(change.adjoint(model.from_data(model.measured()))))
@@ -107,11 +117,15 @@ class Model:
         self.factors = self.window * state.gains[:, None, None, None]
 
     def sample(self, image: Tensor) -> Tensor:
-        return torch.cat([multiply(values, self.to_coils) for _, values in self.head.neighbourhoods(image)], 1)
+        return torch.cat(
+            [multiply(values, self.to_coils) for _, values in self.head.neighbourhoods(image)], 1
+        )
 
     def spread(self, samples: Tensor) -> Tensor:
         """The adjoint of `sample`."""
-        return self.head.adjoint(multiply(samples[:, block], self.from_coils) for block, *_ in self.head.blocks)
+        return self.head.adjoint(
+            multiply(samples[:, block], self.from_coils) for block, *_ in self.head.blocks
+        )
 
     def to_data(self, samples: Tensor) -> Tensor:
         return _transform(samples).mul_(self.factors)

@@ -32,19 +32,27 @@ def from_spectrum(spectrum: Tensor) -> Tensor:
 class Shears:
     """M for some poses [shot, 3], acting on `to_spectrum` of an image."""
 
-    def __init__(self, poses: np.ndarray, shape: tuple[int, int], fov_mm: tuple[float, float], device: torch.device):
+    def __init__(
+        self, poses: np.ndarray, shape: tuple[int, int], fov_mm: tuple[float, float], device: torch.device
+    ):
         angle, shift_read, shift_phase = np.deg2rad(poses[:, 0]), poses[:, 1], poses[:, 2]
         outer, inner = np.tan(angle / 2), -np.sin(angle)
         # Half the phase shift goes into each outer shear, so that both use one table.
         outer_shift = (shift_phase - outer * shift_read) / 2
         terms = np.array([outer, outer_shift, inner, shift_read - inner * outer_shift])[..., None, None]
-        outer_slope, outer_offset, inner_slope, inner_offset = torch.tensor(terms, dtype=torch.float32, device=device)
+        outer_slope, outer_offset, inner_slope, inner_offset = torch.tensor(
+            terms, dtype=torch.float32, device=device
+        )
         read = centred(shape[0], device)[:, None] * (fov_mm[0] / shape[0])
         # A second forward FFT of the phase axis gives the image with that axis mirrored.
         phase = fft.ifftshift(centred(shape[1], device)).flip(0).roll(1) * (fov_mm[1] / shape[1])
-        k_read, k_phase = (fft.fftfreq(n, fov / n / (2 * np.pi), device=device) for n, fov in zip(shape, fov_mm, strict=True))
+        k_read, k_phase = (
+            fft.fftfreq(n, fov / n / (2 * np.pi), device=device) for n, fov in zip(shape, fov_mm, strict=True)
+        )
         self.outer = unit_phasor(-k_phase * (outer_slope * read + outer_offset))
-        self.inner = unit_phasor(-k_read[:, None] * (inner_slope * phase + inner_offset)).div_(shape[0] * shape[1])
+        self.inner = unit_phasor(-k_read[:, None] * (inner_slope * phase + inner_offset)).div_(
+            shape[0] * shape[1]
+        )
 
     def move(self, spectrum: Tensor) -> Tensor:
         """[read, phase] to [shot, read, phase]."""
@@ -52,7 +60,9 @@ class Shears:
 
     def transpose(self, spectra: Tensor) -> Tensor:
         """The transpose of `move`. Callers conjugate around it, which spares conjugating the tables."""
-        spectra = fft.fft2(fft.ifft2(spectra.mul_(self.outer), norm="forward").mul_(self.inner)).mul_(self.outer)
+        spectra = fft.fft2(fft.ifft2(spectra.mul_(self.outer), norm="forward").mul_(self.inner)).mul_(
+            self.outer
+        )
         return spectra[0] if len(spectra) == 1 else spectra.sum(0)
 
 
@@ -80,7 +90,9 @@ class MovingHead:
     `lines` is [shot, echo]. Images are [read, phase], and neighbourhoods [read, shot, echo, tap].
     """
 
-    def __init__(self, lines: Tensor, poses: np.ndarray, shape: tuple[int, int], fov_mm: tuple[float, float]) -> None:
+    def __init__(
+        self, lines: Tensor, poses: np.ndarray, shape: tuple[int, int], fov_mm: tuple[float, float]
+    ) -> None:
         self.shape, device = shape, lines.device
         columns = (lines[..., None] - centred(TAPS, device).long()).flatten(1) % shape[1]
         size = max(1, _BLOCK_ELEMENTS.get(device.type, 1) // (shape[0] * shape[1]))

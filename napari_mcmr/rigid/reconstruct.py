@@ -94,7 +94,9 @@ def _density_preconditioner(model: Model, weights: Tensor) -> Linear:
     (rows, columns), (read_fov, phase_fov), device = model.level.shape, model.level.fov_mm, weights.device
     widths = power(model.taps[rows // 4 : -rows // 4]).sum((0, 2))
     reached = (model.level.lines[..., None] - centred(TAPS, device).long()).flatten(1) % columns
-    profiles = weights.new_zeros(len(weights), columns).scatter_add_(1, reached, (weights * widths / widths.sum().clamp(min=1e-20)).flatten(1))
+    profiles = weights.new_zeros(len(weights), columns).scatter_add_(
+        1, reached, (weights * widths / widths.sum().clamp(min=1e-20)).flatten(1)
+    )
     k_read, k_phase = fft.fftfreq(rows, device=device)[:, None], fft.fftfreq(columns, device=device)
     density = weights.new_zeros(rows, columns)
     for profile, angle in zip(profiles, np.deg2rad(model.state.poses[:, 0]), strict=True):
@@ -129,14 +131,30 @@ class Solved:
 
 
 def reconstruct(
-    problem: Problem, data: SliceData, geometry: Geometry, settings: ImageSettings, start: Tensor | None = None, is_shown: bool = True
+    problem: Problem,
+    data: SliceData,
+    geometry: Geometry,
+    settings: ImageSettings,
+    start: Tensor | None = None,
+    is_shown: bool = True,
 ) -> Generator[Preview, None, Solved]:
     def shown(image: Tensor) -> np.ndarray:
         return render(problem.posed(image)[None, None], problem.shading, data, geometry)
 
     start, changes = problem.start if start is None else start, []
-    solver = minimise(problem.normal, problem.right_hand_side, penalty(data, settings), settings.iterations, start, problem.precondition)
+    solver = minimise(
+        problem.normal,
+        problem.right_hand_side,
+        penalty(data, settings),
+        settings.iterations,
+        start,
+        problem.precondition,
+    )
     for solution, change in solver:
         changes.append(change)
-        yield Preview("Reconstructing", 0.6 + 0.4 * len(changes) / settings.iterations, partial(shown, solution) if is_shown else None)
+        yield Preview(
+            "Reconstructing",
+            0.6 + 0.4 * len(changes) / settings.iterations,
+            partial(shown, solution) if is_shown else None,
+        )
     return Solved(solution, shown(solution), problem.residuals(solution), torch.stack(changes).tolist())

@@ -14,7 +14,14 @@ from napari_mcmr.numerics.solver import finish
 from napari_mcmr.outcome import GROSS_MISFIT, Estimate, Figures, Preview, SliceResult, Verdict
 from napari_mcmr.quality import entropy_gain_percent
 from napari_mcmr.rigid.estimate import estimate
-from napari_mcmr.rigid.reconstruct import MovingProblem, Problem, Solved, StillProblem, pose_problem, reconstruct
+from napari_mcmr.rigid.reconstruct import (
+    MovingProblem,
+    Problem,
+    Solved,
+    StillProblem,
+    pose_problem,
+    reconstruct,
+)
 from napari_mcmr.rigid.timeline import Prior
 from napari_mcmr.scan import Scan
 from napari_mcmr.settings import ImageSettings, MotionSettings, Settings
@@ -58,10 +65,15 @@ class RigidSlice:
         """With the same regulariser as the corrected image, so that the two differ by motion alone."""
         if self._uncorrected is None or self._uncorrected[0] != settings:
             problem = StillProblem(self.data, self.still_image, np.zeros(3))
-            self._uncorrected = settings, finish(reconstruct(problem, self.data, self.scan.geometry, settings))
+            self._uncorrected = (
+                settings,
+                finish(reconstruct(problem, self.data, self.scan.geometry, settings)),
+            )
         return self._uncorrected[1]
 
-    def reconstruct(self, motion: Motion, settings: ImageSettings, is_estimated: bool) -> Generator[Preview, None, SliceResult]:
+    def reconstruct(
+        self, motion: Motion, settings: ImageSettings, is_estimated: bool
+    ) -> Generator[Preview, None, SliceResult]:
         """The result for a motion. An earlier result gives a quick first picture, and has no other effect."""
         if motion.is_still and not motion.poses.any():
             after = self._plain(settings)
@@ -71,23 +83,35 @@ class RigidSlice:
             if self._problem is None or self._problem[0] != motion:
                 self._problem = None  # its tables are large
                 self._problem = motion, (yield from pose_problem(self.data, self.still_image, motion))
-            after = yield from reconstruct(self._problem[1], self.data, self.scan.geometry, settings, is_shown=first is None)
+            after = yield from reconstruct(
+                self._problem[1], self.data, self.scan.geometry, settings, is_shown=first is None
+            )
             self._latest = after.solution
         before = self._plain(settings)
         figures = self._assess(motion, before, after, is_estimated)
-        return SliceResult(figures, after.image, before.image, motion, line_residuals=np.sqrt(after.residuals))
+        return SliceResult(
+            figures, after.image, before.image, motion, line_residuals=np.sqrt(after.residuals)
+        )
 
     def _first_picture(self, motion: Motion, settings: ImageSettings) -> Preview | None:
         """One iteration from the latest image, with the latest maps."""
-        if self._problem is None or self._latest is None or not isinstance(problem := self._problem[1], MovingProblem):
+        if (
+            self._problem is None
+            or self._latest is None
+            or not isinstance(problem := self._problem[1], MovingProblem)
+        ):
             return None
         if motion != self._problem[0]:
-            problem = MovingProblem(self.data, replace(problem.model.state, poses=motion.poses, weights=motion.weights))
+            problem = MovingProblem(
+                self.data, replace(problem.model.state, poses=motion.poses, weights=motion.weights)
+            )
         return next(reconstruct(problem, self.data, self.scan.geometry, settings, self._latest))
 
     def _assess(self, motion: Motion, before: Solved, after: Solved, is_estimated: bool) -> Figures:
         shots = self.data.readouts["shot"]
-        residuals = np.array([before.residuals.mean(), np.average(after.residuals, weights=motion.weights[shots])])
+        residuals = np.array(
+            [before.residuals.mean(), np.average(after.residuals, weights=motion.weights[shots])]
+        )
         misfit_before, misfit_after = map(self.data.unexplained, residuals)
         verdict: Verdict
         if self.obstacle:
@@ -99,7 +123,9 @@ class RigidSlice:
         elif motion.is_still:
             verdict = "no motion found"
         else:
-            is_poor = misfit_after > max(_SOME_MISFIT, 0.9 * misfit_before) or residuals[1] > 1.02 * residuals[0]
+            is_poor = (
+                misfit_after > max(_SOME_MISFIT, 0.9 * misfit_before) or residuals[1] > 1.02 * residuals[0]
+            )
             verdict = "motion remains" if is_poor else "corrected"
         return Figures(
             slice=self.index,

@@ -5,7 +5,6 @@ The timeline starts each slice from its neighbours in time, and puts all slices 
 """
 
 from dataclasses import dataclass, field
-
 from typing import Self
 
 import numpy as np
@@ -51,7 +50,9 @@ class Timeline:
             return Prior(np.zeros((len(times), 3)), np.full(len(times), _UNKNOWN_MM))
         rows = np.vstack(
             [
-                np.column_stack([motion.times, np.full(len(motion.times), height), motion.poses])[motion.weights > 0]
+                np.column_stack([motion.times, np.full(len(motion.times), height), motion.poses])[
+                    motion.weights > 0
+                ]
                 for height, motion in self.slices.items()
             ]
         )
@@ -79,5 +80,7 @@ def align(poses: np.ndarray, weights: np.ndarray, prior: Prior) -> np.ndarray:
     offsets, trust = compose(invert(poses), prior.poses), weights / prior.spread_mm**2
     offset = typical_pose(offsets, trust)
     for _ in range(5):  # a robust mean: the head may have moved between this slice and its neighbours
-        offset = np.average(offsets, 0, weights / (prior.spread_mm**2 + 4 * displacement_mm(offsets - offset) ** 2))
+        offset = np.average(
+            offsets, 0, weights / (prior.spread_mm**2 + 4 * displacement_mm(offsets - offset) ** 2)
+        )
     return compose(poses, offset)

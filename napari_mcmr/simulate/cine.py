@@ -61,7 +61,10 @@ def simulate_cine(
         mask = variable_density_mask(frames, matrix[1], recipe.acceleration, recipe.seed)
     mask, rng = fit_mask(mask, frames, matrix[1]), np.random.default_rng(recipe.seed)
     table, phase = _table(mask, slices), physics.slow_phase(rng, matrix)
-    maps, mixing = physics.coil_maps(recipe.coils, matrix, fov), physics.noise_mixing(rng, recipe.coils, recipe.noise)
+    maps, mixing = (
+        physics.coil_maps(recipe.coils, matrix, fov),
+        physics.noise_mixing(rng, recipe.coils, recipe.noise),
+    )
 
     @lru_cache(1)
     def anatomy(index: int) -> np.ndarray:
@@ -73,7 +76,9 @@ def simulate_cine(
         own = table[table["slice"] == index]
         clean = np.zeros((len(own), recipe.coils, 2 * matrix[0]), np.complex64)
         for frame in np.unique(own["frame"]):
-            clean[own["frame"] == frame] = physics.measure(maps * anatomy(index)[frame], own["line"][own["frame"] == frame])
+            clean[own["frame"] == frame] = physics.measure(
+                maps * anatomy(index)[frame], own["line"][own["frame"] == frame]
+            )
         return physics.add_noise(np.random.default_rng([recipe.seed, 2, index]), clean, mixing)
 
     protocol = Protocol(
@@ -113,11 +118,20 @@ def undersample(scan: Scan, recipe: CineRecipe | None = None, mask: np.ndarray |
     def image(index: int) -> np.ndarray:
         data = prepare(scan, index, CoilSettings(), torch.device("cpu"))
         sense = Sense(data, frames)
-        return np.abs(render(solve(sense.normal, sense.right_hand_side(), 6, 1e-3), data.shading(data.maps), data, scan.geometry))
+        return np.abs(
+            render(
+                solve(sense.normal, sense.right_hand_side(), 6, 1e-3),
+                data.shading(data.maps),
+                data,
+                scan.geometry,
+            )
+        )
 
     sparse = replace(
         scan,
-        protocol=scan.protocol.model_copy(update={"acceleration": scan.protocol.acceleration / float(is_kept.mean())}),
+        protocol=scan.protocol.model_copy(
+            update={"acceleration": scan.protocol.acceleration / float(is_kept.mean())}
+        ),
         readouts=scan.readouts[kept],
         fetch=lambda rows: scan.fetch(kept[rows]),
         fingerprint=None,

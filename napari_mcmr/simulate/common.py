@@ -33,7 +33,9 @@ class Simulation:
         """Write an ISMRMRD file, and the truth beside it."""
         raw, image, motion = self.files(Path(path))
         write_mrd(raw, self.scan)
-        volume = np.stack([self.image(index) for index in range(self.scan.geometry.slices)]).transpose(2, 3, 0, 1)
+        volume = np.stack([self.image(index) for index in range(self.scan.geometry.slices)]).transpose(
+            2, 3, 0, 1
+        )
         with whole_file(image) as draft:
             volume = volume if self.scan.kind == "cine" else volume[..., 0]
             write_nifti(draft, volume, self.scan.geometry.affine(), self.scan.protocol.frame_time_s)
@@ -43,7 +45,12 @@ class Simulation:
 
 
 def stack_geometry(
-    matrix: tuple[int, int], fov_mm: tuple[float, float], slices: int, step_mm: float, read: tuple, phase: tuple
+    matrix: tuple[int, int],
+    fov_mm: tuple[float, float],
+    slices: int,
+    step_mm: float,
+    read: tuple,
+    phase: tuple,
 ) -> Geometry:
     """Touching slices round the isocentre."""
     if not all(16 <= size <= 2048 for size in matrix):

@@ -33,10 +33,19 @@ def heart_frames(frames: int, height_mm: float = 0.0, seed: int = 0) -> np.ndarr
     body = (np.abs(read / 158) ** 2.6 + np.abs(phase / 116) ** 2.6) ** (1 / 2.6) + 0.004 * coarse
     is_rib = (np.abs(body - 0.845) < 0.022) & (np.sin(15 * np.arctan2(phase, read)) > 0.35)
     lung = 0.04 + 0.22 * (medium + 0.6 * fine - 1.7).clip(0, 1)
-    chest = np.select([body > 1, body > 0.93, is_rib, body > 0.8], [0, _FAT + 0.03 * medium, 0.5, _MUSCLE + 0.03 * medium], lung)
+    chest = np.select(
+        [body > 1, body > 0.93, is_rib, body > 0.8],
+        [0, _FAT + 0.03 * medium, 0.5, _MUSCLE + 0.03 * medium],
+        lung,
+    )
     liver = 0.33 + 0.015 * fine + 0.4 * (medium - 1.8).clip(0, 1)
     chest = np.where((ellipse((-92, 22), (52, 66)) + 0.03 * coarse < 1) & (body < 0.8), liver, chest)
-    for centre, radius, brightness in (((0, 76), 20, 0.12), ((0, 76), 17, 0.42 + 0.03 * fine), ((30, 52), 13, 0.2), ((30, 52), 11, 0.88)):
+    for centre, radius, brightness in (
+        ((0, 76), 20, 0.12),
+        ((0, 76), 17, 0.42 + 0.03 * fine),
+        ((30, 52), 13, 0.2),
+        ((30, 52), 11, 0.88),
+    ):
         chest = np.where(ellipse(centre, (radius, radius)) < 1, brightness, chest)
 
     size = np.sqrt(max(1 - (height_mm / 70) ** 2, 0.1))
@@ -49,7 +58,10 @@ def heart_frames(frames: int, height_mm: float = 0.0, seed: int = 0) -> np.ndarr
         at_rest = np.sqrt(np.abs(offset) ** 2 + lost) * np.exp(1j * (np.angle(offset) + 0.0003 * lost))
         image = _heart_at_rest(at_rest, chest)
         for angle in (0.35, 1.75):  # papillary muscles ride on the wall
-            image[np.abs(offset - (19 - 8 * squeeze) * np.exp(1j * (angle - 0.12 * squeeze))) < 4 + 0.6 * squeeze] = _MUSCLE
+            image[
+                np.abs(offset - (19 - 8 * squeeze) * np.exp(1j * (angle - 0.12 * squeeze)))
+                < 4 + 0.6 * squeeze
+            ] = _MUSCLE
         images.append(ndimage.gaussian_filter(image, 1.0))
     return np.array(images, np.float32)
 

@@ -32,7 +32,11 @@ def resize(images: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
 
 def coordinates(shape: tuple[int, int], fov_mm: tuple[float, float]) -> np.ndarray:
     """[2, read, phase]: each pixel's distance from the centre in mm."""
-    return np.array(np.meshgrid(*[(np.arange(n) - n // 2) * fov / n for n, fov in zip(shape, fov_mm, strict=True)], indexing="ij"))
+    return np.array(
+        np.meshgrid(
+            *[(np.arange(n) - n // 2) * fov / n for n, fov in zip(shape, fov_mm, strict=True)], indexing="ij"
+        )
+    )
 
 
 def move(images: np.ndarray, pose: np.ndarray, fov_mm: tuple[float, float]) -> np.ndarray:
@@ -42,7 +46,11 @@ def move(images: np.ndarray, pose: np.ndarray, fov_mm: tuple[float, float]) -> n
     read, phase = coordinates((images.shape[-2], images.shape[-1]), fov_mm).astype(np.float32)
     angle = float(np.deg2rad(pose[0]))
     slope = -float(np.tan(angle / 2))
-    shifts = (slope * phase, float(np.sin(angle)) * read + float(pose[2]), slope * (phase - float(pose[2])) + float(pose[1]))
+    shifts = (
+        slope * phase,
+        float(np.sin(angle)) * read + float(pose[2]),
+        slope * (phase - float(pose[2])) + float(pose[1]),
+    )
     for shift, axis in zip(shifts, (-2, -1, -2), strict=True):
         size = images.shape[axis]
         frequency = fft.fftfreq(size, fov_mm[axis] / size).astype(np.float32).reshape(-1, *[1] * (-1 - axis))
@@ -54,7 +62,9 @@ def move(images: np.ndarray, pose: np.ndarray, fov_mm: tuple[float, float]) -> n
 def random_field(rng: np.random.Generator, shape: tuple[int, int], width: float) -> np.ndarray:
     """Noise of unit deviation, blurred over `width` pixels."""
     frequencies = fft.fftfreq(shape[0]), fft.rfftfreq(shape[1])
-    read, phase = (np.exp(-2 * (np.pi * width * frequency) ** 2).astype(np.float32) for frequency in frequencies)
+    read, phase = (
+        np.exp(-2 * (np.pi * width * frequency) ** 2).astype(np.float32) for frequency in frequencies
+    )
     envelope = np.outer(read, phase[phase > 1e-3]) * (read > 1e-3)[:, None]
     spectrum = rng.standard_normal((*envelope.shape, 2), np.float32).view(np.complex64)[..., 0]
     field = fft.irfft2(spectrum * envelope, shape)
@@ -65,15 +75,21 @@ def slow_phase(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
     return np.exp(0.5j * random_field(rng, shape, max(shape) / 6)).astype(np.complex64)
 
 
-def coil_maps(count: int, shape: tuple[int, int], fov_mm: tuple[float, float], height_mm: float = 0) -> np.ndarray:
+def coil_maps(
+    count: int, shape: tuple[int, int], fov_mm: tuple[float, float], height_mm: float = 0
+) -> np.ndarray:
     """[coil, read, phase]: magnetic dipoles in two rings round the field of view, each facing its centre."""
     read, phase = coordinates(shape, fov_mm)
     maps = np.zeros((count, *shape), np.complex64)
     for coil, angle in enumerate(2 * np.pi * (np.arange(count) + 0.4) / count):
         facing = np.exp(1j * angle)
         offset = read + 1j * phase - 0.75 * (fov_mm[0] * facing.real + 1j * fov_mm[1] * facing.imag)
-        squared = np.abs(offset) ** 2 + (0.15 * fov_mm[0] * (-1) ** coil - height_mm) ** 2 + (0.1 * fov_mm[0]) ** 2
-        maps[coil] = (3 * offset * (offset * facing.conjugate()).real / squared - facing).conj() / squared**1.5
+        squared = (
+            np.abs(offset) ** 2 + (0.15 * fov_mm[0] * (-1) ** coil - height_mm) ** 2 + (0.1 * fov_mm[0]) ** 2
+        )
+        maps[coil] = (
+            3 * offset * (offset * facing.conjugate()).real / squared - facing
+        ).conj() / squared**1.5
     # Scanners even out most of the shading; what is left is mild.
     return maps / (norm := np.linalg.norm(maps, axis=0)) * (norm / norm[shape[0] // 2, shape[1] // 2]) ** 0.12
 

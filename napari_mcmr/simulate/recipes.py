@@ -15,7 +15,9 @@ class TseRecipe(Stage):
     sampling: Literal["full", "complementary", "grappa"] = Field(
         "full", title="Sampling", description="All lines, two complementary averages, or twofold GRAPPA."
     )
-    noise: float = Field(0.015, ge=0, le=1, title="Noise", description="Noise of a coil, as a share of the signal.")
+    noise: float = Field(
+        0.015, ge=0, le=1, title="Noise", description="Noise of a coil, as a share of the signal."
+    )
     severity: float = Field(
         2.0, ge=0, le=15, title="Motion (°)", description="Typical size of a turn of the head, in degrees."
     )
@@ -32,5 +34,7 @@ class CineRecipe(Stage):
     acceleration: float = Field(
         10.0, ge=1, le=32, title="Acceleration (×)", description="All lines over the lines in a frame."
     )
-    noise: float = Field(0.01, ge=0, le=1, title="Noise", description="Noise of a coil, as a share of the signal.")
+    noise: float = Field(
+        0.01, ge=0, le=1, title="Noise", description="Noise of a coil, as a share of the signal."
+    )
     seed: int = Field(0, ge=0, le=2**31 - 1, title="Seed", description="Seed of the random numbers.")

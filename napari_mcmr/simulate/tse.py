@@ -28,7 +28,9 @@ def echo_trains(recipe: TseRecipe) -> list[np.ndarray]:
         "grappa": [lines[(lines % 2 == 0) | (np.abs(lines) <= _REFERENCE_LINES // 2)]],
     }[recipe.sampling]
     counts = [-(-len(average) // recipe.turbo_factor) for average in averages]
-    return [average[shot::count] for average, count in zip(averages, counts, strict=True) for shot in range(count)]
+    return [
+        average[shot::count] for average, count in zip(averages, counts, strict=True) for shot in range(count)
+    ]
 
 
 def random_motion(scan: Scan, recipe: TseRecipe) -> dict[int, Motion]:
@@ -82,7 +84,12 @@ def simulate_tse(
         if volume is not None:
             return physics.resize(volume[..., abs(index - is_nodding) % slices], recipe.matrix) * phase
         square = head_slice(heights[index] + _SLICE_STEP_MM * is_nodding, recipe.seed)
-        return physics.resize(physics.fit_centre(square, (round(len(square) * _FOV_MM[1] / _FOV_MM[0]),)), recipe.matrix) * phase
+        return (
+            physics.resize(
+                physics.fit_centre(square, (round(len(square) * _FOV_MM[1] / _FOV_MM[0]),)), recipe.matrix
+            )
+            * phase
+        )
 
     def maps(index: int) -> np.ndarray:
         return physics.coil_maps(recipe.coils, recipe.matrix, _FOV_MM, heights[index])
@@ -91,8 +98,12 @@ def simulate_tse(
         own, coils, parts = table[table["slice"] == index], maps(index), []
         for shot, (time, pose) in enumerate(zip(truth[index].times, truth[index].poses, strict=True)):
             head = anatomy(index, bool((np.abs(nod_times - time) < _REPETITION_S / 2).any()))
-            parts.append(physics.measure(coils * physics.move(head, pose, _FOV_MM), own["line"][own["shot"] == shot]))
-        return physics.add_noise(np.random.default_rng([recipe.seed, 2, index]), np.concatenate(parts), mixing)
+            parts.append(
+                physics.measure(coils * physics.move(head, pose, _FOV_MM), own["line"][own["shot"] == shot])
+            )
+        return physics.add_noise(
+            np.random.default_rng([recipe.seed, 2, index]), np.concatenate(parts), mixing
+        )
 
     protocol = Protocol(
         format="simulation",
@@ -107,13 +118,19 @@ def simulate_tse(
     )
     scan = Scan(geometry, protocol, table, by_slice(table, samples), lambda: mixing @ mixing.conj().T)
     truth = _motion_for(scan, recipe, motion)
-    return Simulation(scan, lambda index: (np.abs(anatomy(index)) * np.linalg.norm(maps(index), axis=0))[None], truth)
+    return Simulation(
+        scan, lambda index: (np.abs(anatomy(index)) * np.linalg.norm(maps(index), axis=0))[None], truth
+    )
 
 
-def _motion_for(scan: Scan, recipe: TseRecipe, given: Callable[[Scan], Mapping[int, Motion]] | None) -> dict[int, Motion]:
+def _motion_for(
+    scan: Scan, recipe: TseRecipe, given: Callable[[Scan], Mapping[int, Motion]] | None
+) -> dict[int, Motion]:
     if given is None:
         return random_motion(scan, recipe)
-    return {index: Motion.still(scan.shot_times(index)) for index in range(scan.geometry.slices)} | dict(given(scan))
+    return {index: Motion.still(scan.shot_times(index)) for index in range(scan.geometry.slices)} | dict(
+        given(scan)
+    )
 
 
 def add_motion(
@@ -128,7 +145,9 @@ def add_motion(
     from napari_mcmr.settings import CoilSettings
 
     if scan.kind != "tse" or scan.protocol.shots < 2:
-        raise InputError("Motion between shots needs a scan with several echo trains; for an array, give a turbo factor.")
+        raise InputError(
+            "Motion between shots needs a scan with several echo trains; for an array, give a turbo factor."
+        )
     truth, fov = _motion_for(scan, recipe or TseRecipe(), motion), scan.geometry.grid_fov_mm
 
     @lru_cache(1)
@@ -137,7 +156,11 @@ def add_motion(
         data = prepare(scan, index, CoilSettings(), torch.device("cpu"))
         head = first_image(data)
         maps = torch.tensordot(data.to_channels, data.maps[0], 1) * data.unit
-        return head.numpy(), maps.numpy(), np.abs(render(head[None, None], data.shading(data.maps), data, scan.geometry))
+        return (
+            head.numpy(),
+            maps.numpy(),
+            np.abs(render(head[None, None], data.shading(data.maps), data, scan.geometry)),
+        )
 
     def samples(index: int) -> np.ndarray:
         (head, maps, _), rows = still(index), scan.rows(index)
@@ -145,7 +168,9 @@ def add_motion(
         for shot, pose in enumerate(truth[index].poses):
             change = maps * (physics.move(head, pose, fov) - head)
             added = physics.measure(change, own["line"][own["shot"] == shot], moved.shape[-1])
-            moved[own["shot"] == shot] += added * (moved[own["shot"] == shot] != 0)  # unmeasured samples stay so
+            moved[own["shot"] == shot] += added * (
+                moved[own["shot"] == shot] != 0
+            )  # unmeasured samples stay so
         return moved
 
     moving = replace(scan, fetch=by_slice(scan.readouts, samples), fingerprint=None, patient={})

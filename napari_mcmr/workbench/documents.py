@@ -63,7 +63,11 @@ def sample(kind: Kind) -> Document:
 def result_folders(path: Path) -> list[Path]:
     """The result that a path is or belongs to, or the results inside it."""
     if path.is_file():
-        return [path.parent] if path.name in RESULT_NAMES and path.suffix not in (".cfl", ".hdr") and is_result(path.parent) else []
+        return (
+            [path.parent]
+            if path.name in RESULT_NAMES and path.suffix not in (".cfl", ".hdr") and is_result(path.parent)
+            else []
+        )
     return [path] if is_result(path) else sorted(filter(is_result, path.glob("*/")))
 
 
@@ -77,12 +81,23 @@ def open_path(path: Path, **read_settings: Any) -> list[Document]:
 def _open_result(folder: Path) -> Document:
     result = Result.load(folder)
     settings = result.settings.replace(slices=None)
-    document = Document(folder.resolve().name, result.geometry, result.protocol, None, result.fingerprint, folder=folder, settings=settings, results=result.slices)
+    document = Document(
+        folder.resolve().name,
+        result.geometry,
+        result.protocol,
+        None,
+        result.fingerprint,
+        folder=folder,
+        settings=settings,
+        results=result.slices,
+    )
     if (folder / "edits.json").is_file():
         document = replace(document, **_read_edits(folder / "edits.json"))
     else:  # motion.csv is all there is, and it has been through the filters already
         estimates = {index: Estimate(motion, is_trusted=True) for index, motion in result.motion.items()}
-        document = replace(document, estimates=estimates, settings=settings.model_copy(update={"filter": FilterSettings()}))
+        document = replace(
+            document, estimates=estimates, settings=settings.model_copy(update={"filter": FilterSettings()})
+        )
     if result.fingerprint in _SAMPLES:
         source = sample(_SAMPLES[result.fingerprint])
         return replace(document, scan=source.scan, truth=source.truth)
@@ -94,7 +109,10 @@ def _open_result(folder: Path) -> Document:
 
 
 def write_edits(path: Path, estimates: dict[int, Estimate], edits: Edits) -> None:
-    stored = {index: motion_to_json(estimate.motion) | {"is_trusted": estimate.is_trusted} for index, estimate in estimates.items()}
+    stored = {
+        index: motion_to_json(estimate.motion) | {"is_trusted": estimate.is_trusted}
+        for index, estimate in estimates.items()
+    }
     path.write_text(json.dumps({"estimates": stored, "edits": edits.to_json()}), encoding="utf-8")
 
 
@@ -102,9 +120,13 @@ def _read_edits(path: Path) -> dict[str, Any]:
     try:
         stored = json.loads(path.read_bytes())
         estimates = {
-            int(index): Estimate(Motion(entry["times"], entry["poses"], entry["weights"]), entry["is_trusted"])
+            int(index): Estimate(
+                Motion(entry["times"], entry["poses"], entry["weights"]), entry["is_trusted"]
+            )
             for index, entry in stored["estimates"].items()
         }
         return {"estimates": estimates, "edits": Edits.from_json(stored["edits"])}
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise InputError(f"{path.name} is damaged ({error}); remove it to open the result without its edits.") from None
+        raise InputError(
+            f"{path.name} is damaged ({error}); remove it to open the result without its edits."
+        ) from None

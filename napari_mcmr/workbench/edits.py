@@ -37,17 +37,23 @@ class Edits:
 
     def apply(self, index: int, raw: Motion, filters: FilterSettings) -> Motion:
         """A slice's motion after rejection, the filters and the edits, in that order."""
-        weights = np.array([self.weights.get((index, shot), weight) for shot, weight in enumerate(raw.weights)])
+        weights = np.array(
+            [self.weights.get((index, shot), weight) for shot, weight in enumerate(raw.weights)]
+        )
         filtered = filter_motion(replace(raw, weights=weights), filters).poses
         poses = np.array([self.poses.get((index, shot), pose) for shot, pose in enumerate(filtered)])
-        is_dropped = (weights == 0) & np.array([(index, shot) in self.weights for shot in range(len(weights))])
+        is_dropped = (weights == 0) & np.array(
+            [(index, shot) in self.weights for shot in range(len(weights))]
+        )
         if weights.any():
             poses[is_dropped] = interpolate(raw.times[is_dropped], raw.times[weights > 0], poses[weights > 0])
         return Motion(raw.times, self.counted(poses), weights)
 
     def with_poses(self, poses: Mapping[Shot, np.ndarray]) -> Self:
         """`poses` are as shown."""
-        return replace(self, poses={**self.poses, **{shot: tuple(self.uncounted(pose)) for shot, pose in poses.items()}})
+        return replace(
+            self, poses={**self.poses, **{shot: tuple(self.uncounted(pose)) for shot, pose in poses.items()}}
+        )
 
     def filled(self, shots: set[Shot], how: Fill, applied: Callable[[int], Motion]) -> Self:
         """The shots hold the pose before them, run straight between their neighbours, or go to zero."""
@@ -77,7 +83,13 @@ class Edits:
         """With the motion of some slices replaced, as shown, and their other edits dropped."""
         return replace(
             self,
-            bases={**self.bases, **{index: replace(motion, poses=self.uncounted(motion.poses)) for index, motion in motions.items()}},
+            bases={
+                **self.bases,
+                **{
+                    index: replace(motion, poses=self.uncounted(motion.poses))
+                    for index, motion in motions.items()
+                },
+            },
             poses={shot: pose for shot, pose in self.poses.items() if shot[0] not in motions},
             weights={shot: weight for shot, weight in self.weights.items() if shot[0] not in motions},
         )

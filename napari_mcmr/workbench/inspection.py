@@ -51,7 +51,9 @@ class Inspector:
         self._samples, self._maps = lru_cache(1)(_samples), lru_cache(1)(_maps)
 
     def set_view(self, view: View, is_on: bool) -> None:
-        self.options = replace(self.options, views=self.options.views | {view} if is_on else self.options.views - {view})
+        self.options = replace(
+            self.options, views=self.options.views | {view} if is_on else self.options.views - {view}
+        )
 
     @property
     def is_busy(self) -> bool:
@@ -71,7 +73,14 @@ class Inspector:
     def close(self, wait: bool = True) -> None:
         self._runner.close(wait)
 
-    def _make(self, options: Options, index: int, result: SliceResult | None, shots: frozenset[int], coils: CoilSettings) -> Job:
+    def _make(
+        self,
+        options: Options,
+        index: int,
+        result: SliceResult | None,
+        shots: frozenset[int],
+        coils: CoilSettings,
+    ) -> Job:
         bench = self.workbench
         makers: dict[View, Callable[[], Picture | None]] = {
             "K-space": lambda: kspace(bench.scan, index, self._samples(bench.scan, index), options, shots),
@@ -91,14 +100,18 @@ class Inspector:
 def _samples(scan: Scan, index: int) -> np.ndarray:
     """K-space [readout, coil, read] of the image lines, scaled to a peak of 1."""
     rows = scan.rows(index)
-    samples = to_kspace(load_hybrid(scan, rows[~scan.readouts["is_reference"][rows]], torch.device("cpu")), [-1]).numpy()
+    samples = to_kspace(
+        load_hybrid(scan, rows[~scan.readouts["is_reference"][rows]], torch.device("cpu")), [-1]
+    ).numpy()
     return samples / (np.abs(samples).max() or 1)
 
 
 def _maps(scan: Scan, index: int, settings: CoilSettings) -> np.ndarray:
     """The ESPIRiT maps [coil, read, phase] of the file's own coils."""
     data = prepare(scan, index, settings, torch.device("cpu"))
-    return (torch.tensordot(data.to_channels, data.maps[0], 1) / data.shading(data.maps[0]).clamp(min=1e-20)).numpy()
+    return (
+        torch.tensordot(data.to_channels, data.maps[0], 1) / data.shading(data.maps[0]).clamp(min=1e-20)
+    ).numpy()
 
 
 def _on_grid(scan: Scan, index: int, values: np.ndarray, priority: np.ndarray) -> np.ndarray:
@@ -106,7 +119,9 @@ def _on_grid(scan: Scan, index: int, values: np.ndarray, priority: np.ndarray) -
     order = np.argsort(priority, kind="stable")
     readouts, (reads, lines) = scan.image_readouts(index)[order], scan.geometry.grid
     grid = np.zeros((scan.protocol.frames, lines, reads), np.float32)
-    grid[readouts["frame"], (readouts["line"] + lines // 2) % lines] = values[order].reshape(len(readouts), -1)
+    grid[readouts["frame"], (readouts["line"] + lines // 2) % lines] = values[order].reshape(
+        len(readouts), -1
+    )
     return grid.swapaxes(1, 2)
 
 
@@ -122,7 +137,10 @@ def kspace(scan: Scan, index: int, samples: np.ndarray, options: Options, shots:
     if options.shows_phase:
         values = np.angle(combined) / (2 * np.pi) + 0.5
     else:
-        values = 1 + np.log10(np.maximum(np.abs(combined) / (np.abs(combined).max() or 1), 10**-_DECADES)) / _DECADES
+        values = (
+            1
+            + np.log10(np.maximum(np.abs(combined) / (np.abs(combined).max() or 1), 10**-_DECADES)) / _DECADES
+        )
     is_lit = np.isin(scan.image_readouts(index)["shot"], list(shots))
     values = np.where(is_lit[:, None], -0.05 - 0.95 * values, values)
     return Picture(index, _on_grid(scan, index, values, is_lit), (-1, 1), "lit")
@@ -140,7 +158,12 @@ def residual(scan: Scan, index: int, result: SliceResult | None) -> Picture | No
     """Each line's misfit in units of the noise."""
     if result is None or result.line_residuals is None:
         return None
-    return Picture(index, _on_grid(scan, index, result.line_residuals, result.line_residuals), (0, max(3.0, float(np.percentile(result.line_residuals, 98)))), "inferno")
+    return Picture(
+        index,
+        _on_grid(scan, index, result.line_residuals, result.line_residuals),
+        (0, max(3.0, float(np.percentile(result.line_residuals, 98)))),
+        "inferno",
+    )
 
 
 def coil_maps(index: int, maps: np.ndarray, options: Options) -> Picture:

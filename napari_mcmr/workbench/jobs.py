@@ -68,20 +68,37 @@ class Receiver(Protocol):
 class Jobs:
     """Makes the jobs for one request."""
 
-    def __init__(self, receiver: Receiver, document: Document, pipeline: Pipeline, request: Request, device: str) -> None:
+    def __init__(
+        self, receiver: Receiver, document: Document, pipeline: Pipeline, request: Request, device: str
+    ) -> None:
         self.receiver, self.document, self.pipeline, self.device_name = receiver, document, pipeline, device
         self.request = replace(request, estimates=dict(request.estimates))
         self.finished: dict[int, SliceResult] = {}
 
-    def _relay(self, stage: Generator[Preview, None, T], index: int, done: int, total: int, is_shown: bool = True) -> Generator[Update, None, T]:
+    def _relay(
+        self, stage: Generator[Preview, None, T], index: int, done: int, total: int, is_shown: bool = True
+    ) -> Generator[Update, None, T]:
         """Turn a stage's previews into updates. Only a few are rendered."""
         rendered = -np.inf
         try:
             while True:
                 preview = next(stage)
-                yield partial(self.receiver.take_progress, (done + preview.fraction) / total, f"Slice {index}: {preview.stage.lower()}")
-                if is_shown and (preview.image or preview.motion) and time.monotonic() > rendered + _PREVIEW_EVERY_S:
-                    yield partial(self.receiver.take_preview, index, preview.image() if preview.image else None, preview.motion)
+                yield partial(
+                    self.receiver.take_progress,
+                    (done + preview.fraction) / total,
+                    f"Slice {index}: {preview.stage.lower()}",
+                )
+                if (
+                    is_shown
+                    and (preview.image or preview.motion)
+                    and time.monotonic() > rendered + _PREVIEW_EVERY_S
+                ):
+                    yield partial(
+                        self.receiver.take_preview,
+                        index,
+                        preview.image() if preview.image else None,
+                        preview.motion,
+                    )
                     rendered = time.monotonic() if preview.image else time.monotonic() - _PREVIEW_EVERY_S / 2
         except StopIteration as stop:
             return stop.value
@@ -104,7 +121,11 @@ class Jobs:
             return
         if not request.estimates and index != (middle := slice_order(self.pipeline.scan)[0]):
             yield from self._estimate(middle, done, total)
-        trusted = {self.pipeline.height_mm(own): estimate.motion for own, estimate in request.estimates.items() if estimate.is_trusted}
+        trusted = {
+            self.pipeline.height_mm(own): estimate.motion
+            for own, estimate in request.estimates.items()
+            if estimate.is_trusted
+        }
         self.pipeline.timeline = Timeline(trusted)
         stage = self.pipeline.estimate(index, request.settings, choose_device(self.device_name))
         request.estimates[index] = yield from self._relay(stage, index, done, total)
@@ -131,7 +152,9 @@ class Jobs:
             yield None
 
     def estimate_again(self, index: int) -> Job:
-        stage = self.pipeline.estimate(index, self.request.settings, choose_device(self.device_name), self.request.motion(index))
+        stage = self.pipeline.estimate(
+            index, self.request.settings, choose_device(self.device_name), self.request.motion(index)
+        )
         estimate = yield from self._relay(stage, index, 0, 1)
         yield partial(self.receiver.take_new_estimate, index, estimate)
 
@@ -140,17 +163,33 @@ class Jobs:
         images = []
         for done, strength in enumerate(strengths):
             stage = self._run(index, self.request.settings.replace(strength=strength))
-            images.append(np.abs((yield from self._relay(stage, index, done, len(strengths), is_shown=False)).corrected))
+            images.append(
+                np.abs((yield from self._relay(stage, index, done, len(strengths), is_shown=False)).corrected)
+            )
         yield partial(self.receiver.take_sweep, index, strengths, np.array(images))
 
-    def save(self, folder: Path, overwrite: bool, exports: Exports, stale: Sequence[int], results: dict[int, SliceResult]) -> Job:
+    def save(
+        self,
+        folder: Path,
+        overwrite: bool,
+        exports: Exports,
+        stale: Sequence[int],
+        results: dict[int, SliceResult],
+    ) -> Job:
         """Bring every slice up to date, and write the result folder with the edits."""
         document, request = self.document, self.request
         check_target(folder, overwrite)
         yield from self.correct(stale)
         yield partial(self.receiver.take_progress, 1.0, "Saving")
         patient = document.scan.patient if document.scan else {}
-        result = Result(document.geometry, document.protocol, request.settings, results | self.finished, patient, document.fingerprint)
+        result = Result(
+            document.geometry,
+            document.protocol,
+            request.settings,
+            results | self.finished,
+            patient,
+            document.fingerprint,
+        )
         with whole_folder(folder, overwrite) as draft:
             result.write(draft, exports)
             if request.estimates or request.edits.bases:

@@ -52,7 +52,10 @@ class Workbench:
         self.document, self.siblings = document, list(siblings) or [document]
         self.state = self._saved = State(document.settings, document.edits)
         self.device = "auto"
-        self.slice = min(document.results or range(document.geometry.slices), key=lambda index: abs(index - document.geometry.slices // 2))
+        self.slice = min(
+            document.results or range(document.geometry.slices),
+            key=lambda index: abs(index - document.geometry.slices // 2),
+        )
         self.selection: set[Shot] = set()
         self.stacks = Stacks(document.geometry, document.protocol.frames)
         self.results: dict[int, SliceResult] = {}
@@ -100,7 +103,11 @@ class Workbench:
     def motions(self) -> dict[int, Motion]:
         """The motion that is applied, for each slice where it is known."""
         request = self.request
-        return {index: motion for index in range(self.document.geometry.slices) if (motion := request.motion(index))}
+        return {
+            index: motion
+            for index in range(self.document.geometry.slices)
+            if (motion := request.motion(index))
+        }
 
     def is_current(self, index: int) -> bool:
         return self._recipes.get(index) == self.request.recipe(index)
@@ -141,7 +148,11 @@ class Workbench:
     def _use_idle_time(self) -> None:
         if blank := self._blank_slices():
             self._start("reading", self._jobs().load(blank))
-        elif self._warm_slice != self.slice and self.document.protocol.kind == "tse" and self.is_current(self.slice):
+        elif (
+            self._warm_slice != self.slice
+            and self.document.protocol.kind == "tse"
+            and self.is_current(self.slice)
+        ):
             self._warm_slice = self.slice
             self._start("warming", self._jobs().warm_up(self.slice), _IDLE_S)
 
@@ -169,14 +180,20 @@ class Workbench:
         """Bring the visible slice up to date and then, if asked, the others."""
         order = [index for index in self._order()[: None if all_slices else 1] if not self.is_current(index)]
         self._is_live, self._warm_slice = True, order[-1] if order else self._warm_slice
-        self._start("all slices" if all_slices else "one slice", self._jobs().correct(order, self._blank_slices()), delay_s)
+        self._start(
+            "all slices" if all_slices else "one slice",
+            self._jobs().correct(order, self._blank_slices()),
+            delay_s,
+        )
 
     def cancel(self) -> None:
         """Stop, and take back what the unfinished slice had shown."""
         self._runner.cancel()
         self._is_resting, self.draft_motion = True, {}
         for index in self.stacks.take_previewed():
-            self.stacks.show("corrected", index, self.results[index].corrected if index in self.results else None)
+            self.stacks.show(
+                "corrected", index, self.results[index].corrected if index in self.results else None
+            )
             self._changed.add("images")
         self._changed |= {"motion", "results"}
 
@@ -196,13 +213,19 @@ class Workbench:
                 self._start("reading", self._jobs().load(self._blank_slices()), _DEBOUNCE_S)
 
     def sweep_strength(self) -> None:
-        strengths = sorted({float(np.clip(self.settings.image.strength * factor, 1e-3, 1e3)) for factor in _SWEEP})
+        strengths = sorted(
+            {float(np.clip(self.settings.image.strength * factor, 1e-3, 1e3)) for factor in _SWEEP}
+        )
         self._start("one slice", self._jobs().sweep(self.slice, strengths))
 
     def save(self, folder: Path, overwrite: bool = False, exports: Exports | None = None) -> None:
         """Bring all slices up to date and write the result folder, in the background."""
         exports = exports or Exports()
-        lacks_phase = [index for index, part in self.results.items() if (exports.phase or exports.cfl) and not np.iscomplexobj(part.corrected)]
+        lacks_phase = [
+            index
+            for index, part in self.results.items()
+            if (exports.phase or exports.cfl) and not np.iscomplexobj(part.corrected)
+        ]
         stale = [index for index in self._order() if not self.is_current(index) or index in lacks_phase]
         self._is_live = True
         self._start("saving", self._jobs().save(folder, overwrite, exports, stale, dict(self.results)))
@@ -281,7 +304,10 @@ class Workbench:
 
     def set_value(self, shots: set[Shot], axis: int, value: float) -> None:
         """Set the rotation (axis 0), the read shift (1) or the phase shift (2)."""
-        poses = {(index, shot): np.where(np.arange(3) == axis, value, self._applied(index).poses[shot]) for index, shot in shots}
+        poses = {
+            (index, shot): np.where(np.arange(3) == axis, value, self._applied(index).poses[shot])
+            for index, shot in shots
+        }
         self._edit(self.state.edits.with_poses(poses), gesture=(frozenset(shots), axis))
 
     def fill(self, how: Fill) -> None:

@@ -29,7 +29,11 @@ class Runner:
         self._thread = self._thread or ThreadPoolExecutor(1, "mcmr-worker")
         stop = threading.Event()
         updates: queue.SimpleQueue[Update] = queue.SimpleQueue()
-        self._current = self._thread.submit(self._run, job, time.monotonic() + delay_s, stop, updates), stop, updates
+        self._current = (
+            self._thread.submit(self._run, job, time.monotonic() + delay_s, stop, updates),
+            stop,
+            updates,
+        )
 
     def cancel(self) -> None:
         """The job stops at its next yield. Its updates are dropped with their queue, so none lands late."""
@@ -53,7 +57,9 @@ class Runner:
             self._thread.shutdown(wait, cancel_futures=True)
         self._thread = None
 
-    def _run(self, job: Job, begin: float, stop: threading.Event, updates: "queue.SimpleQueue[Update]") -> None:
+    def _run(
+        self, job: Job, begin: float, stop: threading.Event, updates: "queue.SimpleQueue[Update]"
+    ) -> None:
         if stop.wait(max(begin - time.monotonic(), 0)):
             return
         try:

@@ -22,10 +22,14 @@ class Stacks:
         """From the first slice that is not blank."""
         self._previewed: set[int] = set()
 
-    def empty(self, shape: tuple[int, ...], dtype: type = np.float32, channels: tuple[int, ...] = ()) -> np.ndarray:
+    def empty(
+        self, shape: tuple[int, ...], dtype: type = np.float32, channels: tuple[int, ...] = ()
+    ) -> np.ndarray:
         """Zeros for images of the shape (read, phase). They take no memory until they are written."""
         down, right = map(int, self.upright.sizes(shape))
-        return np.zeros((self.frames,) * (self.frames > 1) + (self.geometry.slices, down, right, *channels), dtype)
+        return np.zeros(
+            (self.frames,) * (self.frames > 1) + (self.geometry.slices, down, right, *channels), dtype
+        )
 
     def show(self, name: str, index: int, image: np.ndarray | None) -> None:
         """`image` is [frame, read, phase]; None blanks the slice."""
