@@ -20,7 +20,7 @@ from napari_mcmr.rigid.filters import filter_motion
 from napari_mcmr.rigid.stages import RigidSlice
 from napari_mcmr.rigid.timeline import Prior, Timeline
 from napari_mcmr.scan import Scan
-from napari_mcmr.settings import Settings
+from napari_mcmr.settings import METHODS, Settings
 
 Stage = Generator[Preview, None, SliceResult]
 
@@ -73,8 +73,9 @@ class Pipeline:
 
 
 def check_method(scan: Scan, settings: Settings) -> None:
-    if scan.kind == "tse" and settings.motion.method == "unrolled":
-        raise InputError("The method unrolled is for cine, and this is a TSE scan; use joint or sense.")
+    if (method := settings.motion.method) not in METHODS[scan.kind]:
+        kind = "a TSE scan" if scan.kind == "tse" else "a cine"
+        raise InputError(f"The method {method} is not for {kind}; use one of {', '.join(METHODS[scan.kind])}.")
 
 
 def slice_order(scan: Scan, chosen: Sequence[int] | None = None) -> list[int]:

@@ -50,6 +50,11 @@ class Geometry(BaseModel):
     read_direction: Vector
     phase_direction: Vector
 
+    @property
+    def largest_pose(self) -> Vector:
+        """The limits of a rotation in degrees, and of both shifts in mm."""
+        return 90.0, self.grid_fov_mm[0] / 2, self.grid_fov_mm[1] / 2
+
     def affine(self) -> np.ndarray:
         """The 4 x 4 matrix from a voxel's (read, phase, slice) index to LPS coordinates."""
         steps = np.array([self.read_direction, self.phase_direction]).T * self.spacing_mm

@@ -16,6 +16,8 @@ FORMAT_VERSION = 1
 
 Kind = Literal["tse", "cine"]
 
+METHODS: dict[Kind, tuple[str, ...]] = {"tse": ("joint", "sense"), "cine": ("joint", "sense", "unrolled")}
+
 _FILES = ("shot_table", "mask")
 
 

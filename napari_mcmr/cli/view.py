@@ -2,7 +2,6 @@
 
 import os
 import sys
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -26,9 +25,11 @@ def view(path: Path | None, **flags: Any) -> None:
     ):
         raise InputError("There is no display to open a window on; use mcmr correct instead.")
     from napari_mcmr.workbench.documents import open_path, sample
+    from napari_mcmr.workbench.model import Workbench
 
     documents = open_path(path, **given(flags)) if path else [sample("tse")]
-    import_module("torch")  # on Windows it fails to load after Qt
-    from napari_mcmr.gui.launch import launch
+    bench = Workbench(documents[0], documents)
+    bench.show_first_picture()
+    from napari_mcmr.gui.launch import launch  # only now: on Windows, torch fails to load after Qt
 
-    launch(documents)
+    launch(bench)

@@ -24,6 +24,14 @@ def is_result(path: Path) -> bool:
     return (path / "summary.json").is_file() and (path / "corrected.nii.gz").is_file()
 
 
+def result_folders(path: Path) -> list[Path]:
+    """The result that a path is or belongs to, or the results inside it."""
+    if path.is_file():
+        is_part = path.name in RESULT_NAMES and path.suffix not in (".cfl", ".hdr")
+        return [path.parent] if is_part and is_result(path.parent) else []
+    return [path] if is_result(path) else sorted(filter(is_result, path.glob("*/")))
+
+
 def check_target(target: Path, overwrite: bool, bytes_needed: int = 0) -> None:
     """Find out before the long work whether a result can be written."""
     with _writing(target):

@@ -12,7 +12,6 @@ from napari_mcmr.scan import Scan
 
 COLUMNS = ("slice", "shot", "time_s", *POSE_NAMES, "weight")
 
-_LARGEST_ROTATION_DEG = 90.0
 
 
 def write_motion(path: Path, motions: Mapping[int, Motion]) -> None:
@@ -52,8 +51,7 @@ def read_motion(path: str | Path, scan: Scan) -> dict[int, Motion]:
     weights = table.get("weight", np.ones(len(poses)))
     if not len(poses):
         raise InputError(f"{path.name} has a header but no rows.")
-    largest = [_LARGEST_ROTATION_DEG, *np.divide(scan.geometry.grid_fov_mm, 2)]
-    for name, limit in zip(POSE_NAMES, largest, strict=True):
+    for name, limit in zip(POSE_NAMES, scan.geometry.largest_pose, strict=True):
         if abs(value := table[name][np.abs(table[name]).argmax()]) > limit:
             raise InputError(f"{path.name} has a {name} of {value:g}, beyond the limit of ±{limit:g}.")
     if len(wrong := weights[(weights < 0) | (weights > 1)]):

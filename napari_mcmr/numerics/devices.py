@@ -5,6 +5,10 @@ import torch
 from napari_mcmr.errors import InputError
 
 
+def device_names() -> list[str]:
+    return ["auto", "cpu"] + [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+
+
 def choose_device(name: str = "auto") -> torch.device:
     """`auto` is CUDA where there is one, and otherwise the CPU."""
     name = name.strip().lower()

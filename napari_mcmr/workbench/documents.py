@@ -7,16 +7,17 @@ from typing import Any, Self
 
 from napari_mcmr.errors import InputError
 from napari_mcmr.io import locations
-from napari_mcmr.io.folders import RESULT_NAMES, is_result
+from napari_mcmr.io.folders import result_folders
 from napari_mcmr.io.reader import choose_image, read_all
 from napari_mcmr.motion import Motion
 from napari_mcmr.outcome import Estimate, SliceResult
 from napari_mcmr.result import Result
 from napari_mcmr.scan import Geometry, Protocol, Scan
 from napari_mcmr.settings import FilterSettings, Kind, Settings
-from napari_mcmr.simulate.cine import simulate_cine
+from napari_mcmr.simulate.cine import simulate_cine, undersample
 from napari_mcmr.simulate.common import Simulation
-from napari_mcmr.simulate.tse import simulate_tse
+from napari_mcmr.simulate.recipes import CineRecipe, TseRecipe
+from napari_mcmr.simulate.tse import add_motion, simulate_tse
 from napari_mcmr.workbench.edits import Edits, motion_to_json
 
 _SAMPLES: dict[str, Kind] = {"sample-tse": "tse", "sample-cine": "cine"}
@@ -35,6 +36,8 @@ class Document:
     folder: Path | None = None
     """The result folder that it was opened from."""
     truth: Simulation | None = None
+    source: "Document | None" = None
+    """What a simulation was made from."""
     settings: Settings = field(default_factory=Settings)
     results: dict[int, SliceResult] = field(default_factory=dict)
     estimates: dict[int, Estimate] = field(default_factory=dict)
@@ -60,15 +63,19 @@ def sample(kind: Kind) -> Document:
     return Document.of(replace(simulation.scan, fingerprint=f"sample-{kind}"), name, truth=simulation)
 
 
-def result_folders(path: Path) -> list[Path]:
-    """The result that a path is or belongs to, or the results inside it."""
-    if path.is_file():
-        return (
-            [path.parent]
-            if path.name in RESULT_NAMES and path.suffix not in (".cfl", ".hdr") and is_result(path.parent)
-            else []
-        )
-    return [path] if is_result(path) else sorted(filter(is_result, path.glob("*/")))
+def simulated(document: Document, **recipe: Any) -> Document:
+    """A scan with motion added, or undersampled. A simulation is made anew from what it came from."""
+    source = document.source or document
+    assert source.scan is not None
+    if source.fingerprint == "sample-tse":  # the samples are spoilt already
+        simulation = simulate_tse(TseRecipe(**recipe))
+    elif source.fingerprint == "sample-cine":
+        simulation = simulate_cine(CineRecipe(**recipe))
+    elif source.protocol.kind == "tse":
+        simulation = add_motion(source.scan, TseRecipe(**recipe))
+    else:
+        simulation = undersample(source.scan, CineRecipe(**recipe))
+    return Document.of(simulation.scan, f"Simulated from {source.name}", truth=simulation, source=source)
 
 
 def open_path(path: Path, **read_settings: Any) -> list[Document]:

@@ -126,7 +126,7 @@ def _on_grid(scan: Scan, index: int, values: np.ndarray, priority: np.ndarray) -
 
 
 def kspace(scan: Scan, index: int, samples: np.ndarray, options: Options, shots: frozenset[int]) -> Picture:
-    """From 0 to 1: four decades of magnitude, or a turn of phase. Selected shots are negative, and lit."""
+    """From 0 to 1: four decades of magnitude, or a turn of phase. Selected shots are far above 1."""
     if options.coil is not None:
         combined = samples[:, options.coil]
     elif options.shows_phase:  # the coils are added in the phases that they have at the peak
@@ -142,8 +142,8 @@ def kspace(scan: Scan, index: int, samples: np.ndarray, options: Options, shots:
             + np.log10(np.maximum(np.abs(combined) / (np.abs(combined).max() or 1), 10**-_DECADES)) / _DECADES
         )
     is_lit = np.isin(scan.image_readouts(index)["shot"], list(shots))
-    values = np.where(is_lit[:, None], -0.05 - 0.95 * values, values)
-    return Picture(index, _on_grid(scan, index, values, is_lit), (-1, 1), "lit")
+    values = np.where(is_lit[:, None], 10, values)  # so high that no line is lost when the picture shrinks
+    return Picture(index, _on_grid(scan, index, values, is_lit), (0, 1.05), "lit")
 
 
 def sampling(scan: Scan, index: int, shots: frozenset[int]) -> Picture:

@@ -186,6 +186,12 @@ class Workbench:
             delay_s,
         )
 
+    def restore_details(self) -> None:
+        """A result from a folder lacks its phase and its lines' residuals: compute the visible one again."""
+        if self.slice in self.results and self.results[self.slice].line_residuals is None and not self.task:
+            del self._recipes[self.slice]
+            self.correct(all_slices=False)
+
     def cancel(self) -> None:
         """Stop, and take back what the unfinished slice had shown."""
         self._runner.cancel()
@@ -304,6 +310,8 @@ class Workbench:
 
     def set_value(self, shots: set[Shot], axis: int, value: float) -> None:
         """Set the rotation (axis 0), the read shift (1) or the phase shift (2)."""
+        limit = self.document.geometry.largest_pose[axis]
+        value = min(max(value, -limit), limit)
         poses = {
             (index, shot): np.where(np.arange(3) == axis, value, self._applied(index).poses[shot])
             for index, shot in shots

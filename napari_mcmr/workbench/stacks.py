@@ -15,26 +15,23 @@ class Stacks:
 
     def __init__(self, geometry: Geometry, frames: int) -> None:
         self.geometry, self.frames, self.upright = geometry, frames, Upright.of(geometry)
-        self.arrays = {name: self.empty(geometry.matrix) for name in ("uncorrected", "corrected")}
+        self.spacing = self.upright.sizes(geometry.spacing_mm)
+        self.shape = tuple(map(int, self.upright.sizes(geometry.matrix)))
+        self.arrays = {name: self._empty() for name in ("uncorrected", "corrected")}
         self.loaded: set[int] = set()
         """The slices whose uncorrected picture is there."""
         self.white = 0.0
         """From the first slice that is not blank."""
         self._previewed: set[int] = set()
 
-    def empty(
-        self, shape: tuple[int, ...], dtype: type = np.float32, channels: tuple[int, ...] = ()
-    ) -> np.ndarray:
-        """Zeros for images of the shape (read, phase). They take no memory until they are written."""
-        down, right = map(int, self.upright.sizes(shape))
-        return np.zeros(
-            (self.frames,) * (self.frames > 1) + (self.geometry.slices, down, right, *channels), dtype
-        )
+    def _empty(self) -> np.ndarray:
+        """Zeros take no memory until they are written."""
+        return np.zeros((self.frames,) * (self.frames > 1) + (self.geometry.slices, *self.shape), np.float32)
 
     def show(self, name: str, index: int, image: np.ndarray | None) -> None:
         """`image` is [frame, read, phase]; None blanks the slice."""
         if name not in self.arrays:
-            self.arrays[name] = self.empty(self.geometry.matrix)
+            self.arrays[name] = self._empty()
         plane = self.arrays[name][..., index, :, :]
         plane[:] = 0 if image is None else self.upright(np.abs(image)).reshape(plane.shape)
         if name == "corrected":

@@ -1,0 +1,111 @@
+"""The docked workbench. It shows one scan at a time, and carries the model's changes to the panels."""
+
+from typing import Any
+
+from napari import Viewer
+from qtpy.QtCore import QEvent, QObject, Qt, QTimer
+from qtpy.QtWidgets import QDockWidget, QMainWindow, QSizePolicy, QWidget
+
+from napari_mcmr.gui import TAG
+from napari_mcmr.gui.controls import confirm, label, stack
+from napari_mcmr.gui.opener import Opener
+from napari_mcmr.gui.scan_panel import ScanPanel
+from napari_mcmr.workbench.model import Workbench
+
+_POLL_MS, _WIDTH, _PLOT_HEIGHT = 25, 370, 300
+
+
+class WorkbenchWidget(QWidget):
+    def __init__(self, napari_viewer: Viewer) -> None:
+        super().__init__()
+        self.viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)  # layers must compare as themselves
+        self.panel: ScanPanel | None = None
+        self.opener = Opener(self.show_workbench)
+        self.welcome = label("Drop a raw MRI file or a result folder on the window, or try a sample.")
+        self.welcome.setAlignment(Qt.AlignmentFlag.AlignTop)
+        stack(self, self.opener, self.welcome, grows=self.welcome)
+        self.setMinimumWidth(_WIDTH)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+        self._window: Any = None
+        self._timer = QTimer(self, interval=_POLL_MS)
+        self._timer.timeout.connect(self.poll)
+        self._timer.start()
+
+    @property
+    def bench(self) -> Workbench | None:
+        return self.panel.bench if self.panel else None
+
+    def poll(self) -> None:
+        for layer in list(self.viewer.layers):  # readers and samples send a scan in a layer
+            if layer in self.viewer.layers and (sent := layer.metadata.get(TAG, self.bench)) is not self.bench:
+                for other in [other for other in self.viewer.layers if other.metadata.get(TAG) is sent]:
+                    self.viewer.layers.remove(other)
+                self.show_workbench(sent)
+        if self.panel:
+            self.panel.poll()
+
+    def _may_drop_edits(self) -> bool:
+        question = "The edits and settings of the open scan are not saved. Drop them?"
+        return not (self.bench and self.bench.has_unsaved_edits) or confirm(self, question)
+
+    def show_workbench(self, bench: Workbench) -> bool:
+        """Replace the open scan, unless the user would rather keep its edits."""
+        if not self._may_drop_edits():
+            return False
+        self._release(keep_layers=False, wait=False)
+        self.opener.last_path = bench.document.path
+        self.opener.form.show_values(bench.scan.read_settings if bench.document.scan else bench.settings.read)
+        self.panel = panel = ScanPanel(self.viewer, bench, self.show_workbench)
+        self.welcome.hide()
+        self.layout().addWidget(panel, 1)
+        self._window = self.window()
+        self._window.installEventFilter(self)
+        self._take_room()
+        if bench.document.protocol.kind == "cine" or bench.document.protocol.shots > 1:
+            name = "Motion" if bench.document.protocol.kind == "tse" else "Profiles"
+            panel.plots.setMinimumHeight(150)
+            dock = self.viewer.window.add_dock_widget(
+                panel.plots, name=name, area="bottom", add_vertical_stretch=False
+            )
+            dock.title.close_button.hide()  # it belongs to the scan; it can still be hidden
+            dock.parent().resizeDocks([dock], [_PLOT_HEIGHT], Qt.Orientation.Vertical)
+        QTimer.singleShot(50, panel.canvas.layers.fit)  # after the docks have taken their room
+        return True
+
+    def _take_room(self) -> None:
+        """The full height of the window, and no more width than is needed."""
+        if isinstance(window := self.window(), QMainWindow) and isinstance(self.parent(), QDockWidget):
+            window.setCorner(Qt.Corner.BottomRightCorner, Qt.DockWidgetArea.RightDockWidgetArea)
+            window.resizeDocks([self.parent()], [_WIDTH], Qt.Orientation.Horizontal)
+
+    def _release(self, keep_layers: bool, wait: bool) -> None:
+        panel, self.panel = self.panel, None
+        if panel:
+            panel.release(keep_layers, wait)
+            if panel.plots.parent() is not None:
+                self.viewer.window.remove_dock_widget(panel.plots)
+            panel.setParent(None)
+            for widget in (panel, panel.plots):
+                widget.deleteLater()
+
+    def _shut_down(self) -> None:
+        """The layers keep the scan and its edits, so the workbench can be opened on them again."""
+        self._timer.stop()
+        self._release(keep_layers=True, wait=True)
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            self._shut_down()
+        return bool(super().event(event))
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Close:
+            is_from_code = not event.spontaneous() and not len(self.viewer.layers)  # `close` clears them first
+            if is_from_code:
+                self._shut_down()
+            elif not self._may_drop_edits():
+                event.ignore()
+                return True
+        elif event.type() == QEvent.Type.Hide and not event.spontaneous():
+            self._shut_down()
+        return False
