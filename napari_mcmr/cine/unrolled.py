@@ -11,7 +11,7 @@ from napari_mcmr.cine.warp import Warp
 from napari_mcmr.numerics.penalties import Linear, tikhonov
 from napari_mcmr.numerics.solver import minimise
 
-_PAPER_LAMBDA = 2.0
+PAPER_LAMBDA = 2.0
 _CONVERGED = 0.004
 """Change in one round, as a share of the image, at which the rounds stop. It needs no reference."""
 
@@ -62,10 +62,8 @@ def unrolled(
 
     Equation 2 ties a round to the one before with the weight 1 / (2 λ); `strength` multiplies that weight.
     """
-    offsets, tie = (
-        window_offsets(problem.frames, window, problem.is_cyclic),
-        tikhonov(strength / (2 * _PAPER_LAMBDA)),
-    )
+    offsets = window_offsets(problem.frames, window, problem.is_cyclic)
+    tie = tikhonov(strength / (2 * getattr(estimator, "paper_lambda", PAPER_LAMBDA)))  # GRAFT can learn it
     for number in range(rounds):
         flows = problem.flows(estimator, images, offsets)
         normal, right_hand_side = warped_equations(problem, flows)

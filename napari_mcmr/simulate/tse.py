@@ -47,7 +47,7 @@ def random_motion(scan: Scan, recipe: TseRecipe) -> dict[int, Motion]:
     return {index: motion(scan.shot_times(index)) for index in range(scan.geometry.slices)}
 
 
-def _table(trains: list[np.ndarray], slices: int) -> np.ndarray:
+def readout_table(trains: list[np.ndarray], slices: int) -> np.ndarray:
     """Slices interleave within a repetition, odd ones first."""
     period = max(_REPETITION_S, slices * (len(trains[0]) + 1) * _ECHO_SPACING_S)
     slots = np.argsort(np.r_[1:slices:2, 0:slices:2]) / slices
@@ -74,7 +74,7 @@ def simulate_tse(
     slices = recipe.slices if volume is None else volume.shape[2]
     geometry = stack_geometry(recipe.matrix, _FOV_MM, slices, _SLICE_STEP_MM, (0, 1, 0), (-1, 0, 0))
     trains, rng = echo_trains(recipe), np.random.default_rng(recipe.seed)
-    table, phase = _table(trains, slices), physics.slow_phase(rng, recipe.matrix)
+    table, phase = readout_table(trains, slices), physics.slow_phase(rng, recipe.matrix)
     mixing = physics.noise_mixing(rng, recipe.coils, recipe.noise)
     nod_times = rng.uniform(0.1, 0.9, recipe.nods) * table["time_s"].max()
     heights = geometry.position_mm[2] + _SLICE_STEP_MM * np.arange(slices)
