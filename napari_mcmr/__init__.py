@@ -13,12 +13,24 @@ if TYPE_CHECKING:
     from napari_mcmr.io.arrays import from_arrays
     from napari_mcmr.io.reader import read, read_all
     from napari_mcmr.motion import Motion
+    from napari_mcmr.notebook import view
     from napari_mcmr.pipeline import correct
     from napari_mcmr.result import Result
     from napari_mcmr.scan import Scan
     from napari_mcmr.settings import Settings
 
-__all__ = ["InputError", "Motion", "Result", "Scan", "Settings", "correct", "from_arrays", "read", "read_all"]
+__all__ = [
+    "InputError",
+    "Motion",
+    "Result",
+    "Scan",
+    "Settings",
+    "correct",
+    "from_arrays",
+    "read",
+    "read_all",
+    "view",
+]
 
 _HOMES = {
     "InputError": "errors",
@@ -30,6 +42,7 @@ _HOMES = {
     "from_arrays": "io.arrays",
     "read": "io.reader",
     "read_all": "io.reader",
+    "view": "notebook",
 }
 
 

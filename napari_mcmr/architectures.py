@@ -10,7 +10,9 @@ from napari_mcmr.settings import Stage
 class MosaikShape(Stage):
     """The defaults are the preset `small`."""
 
-    reads: int = Field(32, ge=16, le=512, description="Central samples of each readout that the network sees.")
+    reads: int = Field(
+        32, ge=16, le=512, description="Central samples of each readout that the network sees."
+    )
     reach: int = Field(48, ge=16, le=2048, description="Lines on each side of the centre that it sees.")
     representation: Literal["log-polar", "cartesian"] = Field(
         "log-polar", description="Log magnitude and phase, or real and imaginary part."
@@ -35,12 +37,16 @@ class GraftShape(Stage):
 
     features: int = Field(24, ge=8, le=512, multiple_of=4, description="Channels of the frames' features.")
     hidden: int = Field(24, ge=8, le=512, multiple_of=4, description="Channels of the GRU's state.")
-    blocks: int = Field(1, ge=0, le=16, description="Residual blocks of an encoder, at each of its two scales.")
+    blocks: int = Field(
+        1, ge=0, le=16, description="Residual blocks of an encoder, at each of its two scales."
+    )
     levels: int = Field(2, ge=1, le=4, description="Levels of the correlation pyramid.")
     radius: int = Field(1, ge=1, le=6, description="Cells on each side that are looked up on a level.")
     updates: int = Field(3, ge=1, le=32, description="Iterations of the GRU.")
     gradients: bool = Field(True, description="Also give the GRU the flow that brightness gradients suggest.")
-    squarings: int = Field(0, ge=0, le=8, description="Steps of scaling and squaring, for a flow free of folds.")
+    squarings: int = Field(
+        0, ge=0, le=8, description="Steps of scaling and squaring, for a flow free of folds."
+    )
 
 
 PAPER_MOSAIK = MosaikShape(

@@ -67,10 +67,14 @@ class Motion:
         return hash(self.poses.tobytes())
 
     @classmethod
+    def of_poses(cls, times: np.ndarray, poses: np.ndarray) -> Self:
+        """With every shot at full weight."""
+        return cls(times, poses, np.ones(len(times)))
+
+    @classmethod
     def still(cls, times: np.ndarray, pose: np.ndarray | None = None) -> Self:
         """One pose throughout."""
-        poses = np.zeros((len(times), 3)) + (0 if pose is None else pose)
-        return cls(times, poses, np.ones(len(times)))
+        return cls.of_poses(times, np.zeros((len(times), 3)) + (0 if pose is None else pose))
 
     @property
     def is_still(self) -> bool:

@@ -20,7 +20,7 @@ Verdict = Literal[
 ]
 
 GROSS_MISFIT = 0.2
-"""Unexplained share of the signal above which motion remains. Real still scans reach a tenth, from flow and fat."""
+"""Unexplained share of the signal above which motion remains. Flow and fat leave a tenth in still scans."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The stages joined: prepare, estimate motion, edit motion, reconstruct, assess."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +21,17 @@ from napari_mcmr.rigid.stages import RigidSlice
 from napari_mcmr.rigid.timeline import Prior, Timeline
 from napari_mcmr.scan import Scan
 from napari_mcmr.settings import METHODS, Settings
+from napari_mcmr.slices import SliceRunner, slices_at_once
 
 Stage = Generator[Preview, None, SliceResult]
+GivenMotion = Mapping[int, Motion] | Callable[[Scan, int], np.ndarray] | str | Path
 
 
 class Pipeline:
-    """Runs the stages on one scan. It keeps the timeline, and the stages of the latest slice only."""
+    """Runs the stages on one scan. It keeps those of the latest slice only."""
 
     def __init__(self, scan: Scan, flow_estimator: FlowEstimator | None = None) -> None:
-        self.scan, self.flow_estimator, self.timeline = scan, flow_estimator, Timeline()
+        self.scan, self.flow_estimator = scan, flow_estimator
         self._latest: tuple[object, RigidSlice | CineSlice] | None = None
 
     def stages(self, index: int, settings: Settings, device: torch.device) -> RigidSlice | CineSlice:
@@ -40,42 +42,32 @@ class Pipeline:
             self._latest = key, kind(self.scan, index, prepare(self.scan, index, settings.coils, device))
         return self._latest[1]
 
-    def height_mm(self, index: int) -> float:
-        return index * float(np.linalg.norm(self.scan.geometry.slice_step_mm))
-
     def estimate(
-        self, index: int, settings: Settings, device: torch.device, start: Motion | None = None
+        self, index: int, settings: Settings, device: torch.device, prior: Prior
     ) -> Generator[Preview, None, Estimate]:
-        """A TSE slice's motion, starting from the timeline or from `start`. It joins the timeline."""
+        """A TSE slice's motion, before the filters."""
         stages = self.stages(index, settings, device)
         assert isinstance(stages, RigidSlice)
-        height = self.height_mm(index)
-        prior = self.timeline.predict(height, stages.times) if start is None else Prior.around(start)
-        estimate = yield from stages.estimate(prior, settings.motion)
-        if estimate.is_trusted:
-            self.timeline.add(height, estimate.motion)
-        return estimate
+        return (yield from stages.estimate(prior, settings.motion))
 
     def run(
         self, index: int, settings: Settings, device: torch.device, motion: Motion | None = None
     ) -> Stage:
-        """All stages for one slice. A given motion is applied as it is."""
-        check_method(self.scan, settings)
+        """One slice's result. A TSE slice needs its motion, which is applied as it is."""
         yield Preview("Reading", 0.0)
         stages = self.stages(index, settings, device)
         if isinstance(stages, CineSlice):
             return (yield from stages.reconstruct(settings, self.flow_estimator))
-        if motion is None:
-            motion = filter_motion(
-                (yield from self.estimate(index, settings, device)).motion, settings.filter
-            )
+        assert motion is not None
         return (yield from stages.reconstruct(motion, settings.image, settings.motion.method != "sense"))
 
 
 def check_method(scan: Scan, settings: Settings) -> None:
     if (method := settings.motion.method) not in METHODS[scan.kind]:
         kind = "a TSE scan" if scan.kind == "tse" else "a cine"
-        raise InputError(f"The method {method} is not for {kind}; use one of {', '.join(METHODS[scan.kind])}.")
+        raise InputError(
+            f"The method {method} is not for {kind}; use one of {', '.join(METHODS[scan.kind])}."
+        )
 
 
 def slice_order(scan: Scan, chosen: Sequence[int] | None = None) -> list[int]:
@@ -87,9 +79,23 @@ def slice_order(scan: Scan, chosen: Sequence[int] | None = None) -> list[int]:
     return sorted(set(chosen or range(count)), key=lambda index: (abs(index - count // 2), index))
 
 
-def _given_motion(
-    scan: Scan, motion: Mapping[int, Motion] | str | Path, order: list[int]
-) -> Mapping[int, Motion]:
+def waves(order: Sequence[int]) -> list[Sequence[int]]:
+    """Groups of 1, 2, 4, 8 ... slices. Each starts from the groups before it, so its own can run together."""
+    return [order[2**power - 1 : 2 ** (power + 1) - 1] for power in range(len(order).bit_length())]
+
+
+def prior_for(scan: Scan, index: int, estimates: Mapping[int, Estimate]) -> Prior:
+    """What the timeline of the trusted estimates expects of a slice."""
+    step = float(np.linalg.norm(scan.geometry.slice_step_mm))
+    trusted = {own * step: estimates[own].motion for own in sorted(estimates) if estimates[own].is_trusted}
+    return Timeline(trusted).predict(index * step, scan.shot_times(index))
+
+
+def _given_motion(scan: Scan, motion: GivenMotion, order: list[int]) -> Mapping[int, Motion]:
+    if scan.kind != "tse":
+        raise InputError("Rigid motion is for the shots of a TSE scan, and this scan is a cine.")
+    if callable(motion):
+        motion = {index: Motion.of_poses(scan.shot_times(index), motion(scan, index)) for index in order}
     motions = motion if isinstance(motion, Mapping) else read_motion(motion, scan)
     for index in order:
         if index not in motions:
@@ -100,6 +106,8 @@ def _given_motion(
             raise InputError(
                 f"The given motion of slice {index} does not have one pose for each of its {shots} shots."
             )
+        if not np.isfinite(motions[index].poses).all():
+            raise InputError(f"The given motion of slice {index} is NaN or infinite.")
     return motions
 
 
@@ -107,7 +115,7 @@ def correct(
     scan: Scan,
     settings: Settings | None = None,
     *,
-    motion: Mapping[int, Motion] | str | Path | None = None,
+    motion: GivenMotion | None = None,
     flow_estimator: FlowEstimator | None = None,
     device: str = "auto",
     progress: Callable[[float, str], None] | None = None,
@@ -118,24 +126,38 @@ def correct(
     Args:
         scan: From `read` or `from_arrays`.
         settings: Where to start from, if not the defaults.
-        motion: TSE: a `motion.csv`, or a `Motion` for each slice, to apply instead of estimating one.
+        motion: TSE: what to apply instead of our estimate. A `motion.csv`, a `Motion` for each slice, or
+            your own estimator, which takes the scan and a slice's index and gives the poses [shot, 3].
         flow_estimator: Cine: your own `FlowEstimator`, in place of the one that the settings name.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
-        progress: Called at every iteration with the share that is done and a description.
+        progress: Called often with the share that is done and a description.
         changes: Any settings by name, such as `method="sense"`, `strength=2` or `slices=[3, 4]`.
     """
     settings = (
         (settings or Settings()).replace(**changes).model_copy(update={"read": scan.read_settings.portable()})
     )
     chosen, order = choose_device(device), slice_order(scan, settings.run.slices)
+    check_method(scan, settings)
     motions = {} if motion is None else _given_motion(scan, motion, order)
-    pipeline, slices = Pipeline(scan, flow_estimator), {}
+    estimates: dict[int, Estimate] = {}
+    shares: dict[int, float] = {}
 
-    def previews(index: int) -> Iterator[Preview]:
-        slices[index] = yield from pipeline.run(index, settings, chosen, motions.get(index))
+    def work(index: int, device: torch.device) -> Stage:
+        pipeline, applied = Pipeline(scan, flow_estimator), motions.get(index)
+        if scan.kind == "tse" and applied is None:
+            estimates[index] = yield from pipeline.estimate(index, settings, device, priors[index])
+            applied = filter_motion(estimates[index].motion, settings.filter)
+        return (yield from pipeline.run(index, settings, device, applied))
 
-    for number, index in enumerate(order):
-        for preview in previews(index):
-            if progress:
-                progress((number + preview.fraction) / len(order), f"Slice {index}: {preview.stage.lower()}")
+    def report(index: int, preview: Preview) -> None:
+        shares[index] = preview.fraction
+        if progress:
+            progress(sum(shares.values()) / len(order), f"Slice {index}: {preview.stage.lower()}")
+
+    # A user's estimator may keep state from call to call, so it sees one slice at a time.
+    runner = SliceRunner(chosen, 1 if flow_estimator else slices_at_once(scan, chosen), report)
+    slices: dict[int, SliceResult] = {}
+    for wave in waves(order) if scan.kind == "tse" and not motions else [order]:
+        priors = {index: prior_for(scan, index, estimates) for index in wave}
+        slices |= runner.run(work, wave)
     return Result(scan.geometry, scan.protocol, settings, slices, scan.patient, scan.fingerprint)

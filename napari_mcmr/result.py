@@ -34,6 +34,13 @@ class Summary(BaseModel):
     scan: Protocol
     slices: list[Figures]
 
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            return cls.model_validate(json.loads((folder / "summary.json").read_bytes()))
+        except (OSError, ValueError):
+            raise InputError(f"The result in {folder} is damaged: its summary.json cannot be read.") from None
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -62,13 +69,23 @@ class Result:
 
     @property
     def flow(self) -> np.ndarray | None:
-        """Cine: [read, phase, slice, frame, 2], each pixel's way to the next frame in mm along read and phase."""
+        """Cine: [read, phase, slice, frame, 2], the way to the next frame in mm along read and phase."""
         flows = {index: part.flow for index, part in self.slices.items() if part.flow is not None}
         return self._stack(flows).transpose(3, 4, 0, 1, 2) if flows else None
 
     @property
     def figures(self) -> list[Figures]:
         return [self.slices[index].figures for index in sorted(self.slices)]
+
+    @property
+    def summary(self) -> Summary:
+        return Summary(
+            software=f"napari-mcmr {version('napari-mcmr')}",
+            fingerprint=self.fingerprint,
+            geometry=self.geometry,
+            scan=self.protocol,
+            slices=self.figures,
+        )
 
     @property
     def affine(self) -> np.ndarray:
@@ -122,7 +139,7 @@ class Result:
         if exports.dicom:
             from napari_mcmr.io.dicom import write_dicom
 
-            series = {which: self.magnitude(which) for which in _IMAGES}
+            series: dict[str, np.ndarray] = {which: self.magnitude(which) for which in _IMAGES}
             patient = self.patient if exports.keep_patient else {}
             write_dicom(folder / "dicom", series, self.affine, self.geometry, self.protocol, patient)
         with ThreadPoolExecutor() as pool:  # compression runs beside the report
@@ -134,15 +151,8 @@ class Result:
             page = render_report(self.geometry, self.protocol, self.settings, self.slices)
             for job in jobs:
                 job.result()
-        summary = Summary(
-            software=f"napari-mcmr {version('napari-mcmr')}",
-            fingerprint=self.fingerprint,
-            geometry=self.geometry,
-            scan=self.protocol,
-            slices=self.figures,
-        )
         (folder / "report.html").write_text(page, encoding="utf-8")
-        (folder / "summary.json").write_text(summary.model_dump_json(indent=1), encoding="utf-8")
+        (folder / "summary.json").write_text(self.summary.model_dump_json(indent=1), encoding="utf-8")
         (folder / "settings.toml").write_text(self.settings.to_toml(), encoding="utf-8")
         if self.motion:
             write_motion(folder / "motion.csv", self.motion)
@@ -153,9 +163,8 @@ class Result:
         folder = Path(folder)
         if not is_result(folder):
             raise InputError(f"{folder} is not a result folder: it lacks summary.json or corrected.nii.gz.")
-        settings = Settings.load(folder / "settings.toml")
+        settings, summary = Settings.load(folder / "settings.toml"), Summary.load(folder)
         try:
-            summary = Summary.model_validate(json.loads((folder / "summary.json").read_bytes()))
             volumes = [read_nifti(folder / f"{which}.nii.gz") for which in _IMAGES]
             flow = read_nifti(folder / "flow.nii.gz") if summary.scan.kind == "cine" else None
             motions = read_saved_motion(folder / "motion.csv") if flow is None else {}

@@ -84,6 +84,10 @@ class Protocol(BaseModel):
     echo_train_length: int = 1
     assumptions: tuple[str, ...] = ()
 
+    @property
+    def is_fully_sampled(self) -> bool:
+        return self.acceleration <= 1.7  # partial Fourier still counts as full
+
 
 @dataclass(frozen=True, eq=False)
 class Scan:

@@ -16,7 +16,13 @@ FORMAT_VERSION = 1
 
 Kind = Literal["tse", "cine"]
 
-METHODS: dict[Kind, tuple[str, ...]] = {"tse": ("joint", "sense"), "cine": ("joint", "sense", "unrolled")}
+METHODS: dict[Kind, tuple[str, ...]] = {
+    "tse": ("joint", "sense", "mosaik"),
+    "cine": ("joint", "sense", "unrolled"),
+}
+
+_METHOD_DEFAULTS: dict[str, dict[str, Any]] = {"mosaik": {"flatten": 0.02}, "unrolled": {"flow": "graft"}}
+"""Where a method's defaults are not those of `joint`."""
 
 _FILES = ("shot_table", "mask")
 
@@ -72,7 +78,7 @@ class ReadSettings(Stage):
     )
 
     def portable(self) -> Self:
-        """Without the folders of other files, whose names can tell the patient's. They are sought by the scan."""
+        """Without the folders of other files, which can name the patient. They are sought by the scan."""
         return self.model_copy(
             update={name: Path(value).name for name in _FILES if (value := getattr(self, name))}
         )
@@ -92,11 +98,24 @@ class CoilSettings(Stage):
 
 
 class MotionSettings(Stage):
-    method: Literal["joint", "sense", "unrolled"] = Field(
+    method: Literal["joint", "sense", "mosaik", "unrolled"] = Field(
         "joint",
         title="Method",
         description="joint fits motion and image together; sense has no motion model; "
-        "unrolled is the cine method of Pan et al.",
+        "mosaik is the TSE network of Dabrowski et al.; unrolled is the cine method of Pan et al.",
+    )
+    start: Literal["timeline", "mosaik"] = Field(
+        "timeline", title="Start", description="TSE, joint: start from the other slices, or from the network."
+    )
+    passes: int = Field(
+        3,
+        ge=1,
+        le=20,
+        title="Passes",
+        description="mosaik: runs of the network, each with the motion so far undone.",
+    )
+    weights: str | None = Field(
+        None, title="Weights", description="A network from mcmr train, in place of the one that is included."
     )
     reject: bool = Field(
         True, title="Reject bad shots", description="TSE: weigh down shots that no in-plane pose explains."
@@ -112,13 +131,17 @@ class FilterSettings(Stage):
         ge=0,
         le=5,
         title="Total variation (°, mm)",
-        description="TSE: weight of total-variation denoising of the motion, after the median filter.",
+        description="TSE: weight of total-variation denoising of the motion, after the median filter; "
+        "mosaik defaults to 0.02.",
     )
 
 
 class FlowSettings(Stage):
-    flow: Literal["classical", "none"] = Field(
-        "classical", title="Flow", description="Cine: the flow estimator. none shows what motion alone earns."
+    flow: Literal["classical", "graft", "none"] = Field(
+        "classical",
+        title="Flow",
+        description="Cine: the flow estimator; unrolled defaults to graft. "
+        "none shows what motion alone earns.",
     )
     smoothness: float = Field(
         2.5, ge=1, le=12, title="Flow smoothness (px)", description="Cine: width of the flow's window."
@@ -142,6 +165,17 @@ class ImageSettings(Stage):
     regulariser: Literal["tv", "tikhonov"] = Field(
         "tv", title="Regulariser", description="TSE: total variation keeps edges; tikhonov leaves all noise."
     )
+    operator: Literal["exact", "nufft"] = Field(
+        "exact",
+        title="Operator",
+        description="TSE: exact keeps the coils still; nufft is the rotated k-space of Dabrowski et al.",
+    )
+    solver: Literal["cg", "admm", "proximal"] = Field(
+        "cg",
+        title="Solver",
+        description="TSE, tv: cg smooths the penalty and keeps texture; "
+        "admm and proximal solve the exact one.",
+    )
     strength: float = Field(
         1.0,
         ge=1e-3,
@@ -149,9 +183,7 @@ class ImageSettings(Stage):
         title="λ (× default)",
         description="Regularisation λ, as a multiple of the value that the noise level sets.",
     )
-    iterations: int = Field(
-        8, ge=1, le=500, title="Iterations", description="Conjugate-gradient iterations in each solve."
-    )
+    iterations: int = Field(8, ge=1, le=500, title="Iterations", description="Iterations in each solve.")
 
 
 class RunSettings(Stage):
@@ -185,8 +217,19 @@ class Settings(BaseModel):
     image: ImageSettings = ImageSettings()
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some settings changed, such as `replace(method="sense", strength=2)`."""
+        """A copy with some settings changed, such as `replace(method="sense", strength=2)`.
+
+        A new method brings its own defaults, for the settings that still had those of the old one.
+        """
         _check_names(changes, [name for stage in STAGES for name in stage.model_fields])
+        old, new = (
+            self.motion.method,
+            self.motion.replace(method=changes.get("method", self.motion.method)).method,
+        )
+        for name, value in (*self.filter, *self.cine):
+            default = (FilterSettings.model_fields | FlowSettings.model_fields)[name].default
+            if value == _METHOD_DEFAULTS.get(old, {}).get(name, default):
+                changes.setdefault(name, _METHOD_DEFAULTS.get(new, {}).get(name, default))
         stages = {
             key: stage.replace(
                 **{name: changes[name] for name in type(stage).model_fields if name in changes}
@@ -194,6 +237,13 @@ class Settings(BaseModel):
             for key, stage in self
         }
         return self.model_copy(update=stages)
+
+    def resolved(self) -> Self:
+        """With the full paths of the files that it names, as a worker in another folder needs them."""
+        files = {name: getattr(self.read, name) for name in _FILES} | {"weights": self.motion.weights}
+        return self.replace(
+            **{name: Path(v).resolve() for name, v in files.items() if v and Path(v).exists()}
+        )
 
     def to_toml(self) -> str:
         stages = {key: stage for key, stage in self.model_dump(exclude_none=True).items() if stage}

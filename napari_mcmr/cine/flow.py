@@ -10,7 +10,8 @@ from napari_mcmr.numerics.filters import blur
 
 FlowEstimator = Callable[[Tensor, Sequence[int]], dict[int, Tensor]]
 """Takes magnitudes [frame, read, phase] of a brightness near 1, and frame offsets. For each offset it gives
-a flow [frame, 2, read, phase]: how many pixels away each pixel of frame t is in frame (t + offset) % frames."""
+a flow [frame, 2, read, phase]: how many pixels away each pixel of frame t is in frame t + offset, which
+wraps round."""
 
 _DAMPING = 2e-4
 """Squared gradient below which a patch is too flat to show motion, and gets none."""

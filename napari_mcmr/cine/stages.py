@@ -7,13 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from napari_mcmr.architectures import GraftShape
 from napari_mcmr.cine.flow import ClassicalFlow, FlowEstimator, no_flow
+from napari_mcmr.cine.graft.estimator import GraftFlow
+from napari_mcmr.cine.graft.network import Graft
 from napari_mcmr.cine.joint import joint
 from napari_mcmr.cine.problem import CineProblem, Step
 from napari_mcmr.cine.unrolled import plain_sense, unrolled
 from napari_mcmr.cine.warp import jacobian_determinant
 from napari_mcmr.coils.display import padded_shape, render
 from napari_mcmr.coils.prepare import SliceData
+from napari_mcmr.io.weights import load_network
 from napari_mcmr.numerics.fourier import enlarge, fit_centre
 from napari_mcmr.numerics.solver import last
 from napari_mcmr.outcome import GROSS_MISFIT, Figures, Preview, SliceResult, Verdict
@@ -49,6 +53,12 @@ class CineSlice:
             self.data, protocol.frames, protocol.gating == "retrospective", settings.cine.excluded_frames
         )
 
+    def _estimator(self, settings: Settings, is_cyclic: bool) -> FlowEstimator:
+        if settings.cine.flow == "graft":
+            network = load_network(Graft, GraftShape, "graft", settings.motion.weights, self.data.device)
+            return GraftFlow(network, is_cyclic)
+        return no_flow if settings.cine.flow == "none" else ClassicalFlow(settings.cine.smoothness, is_cyclic)
+
     def uncorrected_image(self, settings: Settings) -> np.ndarray:
         return self._render(last(plain_sense(self._problem(settings), settings.image.iterations)).images)
 
@@ -62,8 +72,7 @@ class CineSlice:
             settings.cine,
             settings.image,
         )
-        if estimator is None:
-            estimator = no_flow if cine.flow == "none" else ClassicalFlow(cine.smoothness, problem.is_cyclic)
+        estimator = estimator or self._estimator(settings, problem.is_cyclic)
         is_warm = self._latest is not None and method == "joint"
         if is_warm:
             yield from self._follow(

@@ -1,4 +1,4 @@
-"""The unrolled reconstruction of Pan et al. (arXiv:2209.03671), and the plain CG-SENSE that it starts from."""
+"""The unrolled reconstruction of Pan et al. (arXiv:2209.03671), and the CG-SENSE that it starts from."""
 
 from collections.abc import Iterator
 from functools import lru_cache

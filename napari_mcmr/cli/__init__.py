@@ -6,15 +6,19 @@ from collections.abc import Sequence
 
 import click
 
+from napari_mcmr.cli.batch import batch
 from napari_mcmr.cli.correct import correct
+from napari_mcmr.cli.evaluate import evaluate
 from napari_mcmr.cli.info import info
+from napari_mcmr.cli.progress import printable
 from napari_mcmr.cli.simulate import simulate
+from napari_mcmr.cli.train import train
 from napari_mcmr.cli.view import view
 from napari_mcmr.errors import InputError
 
 
 @click.group(
-    commands=[view, correct, info, simulate],
+    commands=[view, correct, batch, info, simulate, train, evaluate],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="napari-mcmr")
@@ -31,12 +35,10 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return 0
     except (InputError, click.ClickException) as error:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        click.echo(
-            "mcmr: " + "".join(letter if letter.isprintable() else " " for letter in message), err=True
-        )
+        click.echo(f"mcmr: {printable(message)}", err=True)
         return 2
     except click.Abort:
-        click.echo("mcmr: Stopped, and nothing was written.", err=True)
+        click.echo("mcmr: Stopped. Nothing is left half-written.", err=True)
         return 130
 
 

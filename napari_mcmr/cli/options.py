@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
@@ -54,6 +55,12 @@ def options_for(*models: type[BaseModel]) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+device_option = click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+settings_option = click.option(
+    "--settings", "settings_path", type=Path, help="A settings.toml. Flags override it."
+)
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ _LEAST_FOLDED_SHARE = 0.001
 
 
 def espirit(block: Tensor, is_measured: Tensor, shape: tuple[int, int], may_fold: bool) -> Tensor:
-    """Maps [set, coil, read, phase] of unit norm from a central block of whitened k-space [coil, read, phase].
+    """Maps [set, coil, read, phase] of unit norm from the whitened centre of k-space [coil, read, phase].
 
     `is_measured` tells which of the block's lines hold data. With `may_fold`, a second set is added if parts
     of the body fold over each other; it is zero elsewhere.

@@ -57,7 +57,7 @@ class SliceData:
         return torch.as_tensor(self.readouts[name].astype(np.int64), device=self.device)
 
     def shading(self, maps: Tensor) -> Tensor:
-        """[..., read, phase]: turns an image for `maps` into the root sum of squares of the coils, in `unit`s."""
+        """[..., read, phase]: turns an image for `maps` into the coils' root sum of squares, in `unit`s."""
         return (
             power(torch.linalg.qr(self.to_channels).R @ maps.flatten(-2))
             .sum(-2)

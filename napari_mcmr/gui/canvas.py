@@ -1,6 +1,6 @@
 """What the canvas shows of a workbench: the comparison, and the views that the user has asked for."""
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from matplotlib import colormaps
@@ -32,7 +32,7 @@ class Canvas:
         self.viewer, self.bench = viewer, bench
         self.layers, self.inspector = Layers(viewer, bench), Inspector(bench)
         self.mode: Mode = "Side by side"
-        self.reference = "uncorrected"
+        self.reference = next((name for name in bench.stacks.arrays if "yours" in name), "uncorrected")
         """The stack that the corrected images are compared with."""
         self.curtain, self.is_flipped = 0.5, False
         self.extras: list[str] = []
@@ -55,7 +55,7 @@ class Canvas:
     def show_extra(self, name: str, is_on: bool) -> None:
         self.extras = [other for other in self.extras if other != name] + [name] * is_on
         if name in get_args(View):
-            self.inspector.set_view(name, is_on)
+            self.inspector.set_view(cast(View, name), is_on)
         if not is_on:
             self.layers.drop(name)
         self.rebuild()
@@ -152,7 +152,7 @@ class Canvas:
         elif is_forced or layers.get("difference") is not None:
             index, reach = self.bench.slice, 0.25 * (stacks.white or 1)
             difference = stacks.plane("corrected", index) - stacks.plane(self.reference, index)
-            options = {"colormap": _colormap("signed"), "contrast_limits": (-reach, reach)}
+            options: dict[str, Any] = {"colormap": _colormap("signed"), "contrast_limits": (-reach, reach)}
             layers.put_slice("difference", difference, index, **options)
 
     def _arrange(self) -> None:
@@ -172,8 +172,10 @@ class Canvas:
             self.layers.drop(view)
             return
         geometry, upright = self.bench.document.geometry, self.bench.stacks.upright
-        fov = geometry.grid_fov_mm if picture.is_on_grid else np.multiply(geometry.matrix, geometry.spacing_mm)
-        spacing = upright.sizes(np.divide(fov, picture.values.shape[1:]))
+        fov = (
+            geometry.grid_fov_mm if picture.is_on_grid else np.multiply(geometry.matrix, geometry.spacing_mm)
+        )
+        spacing = upright.sizes(np.divide(fov, picture.values.shape[1:]).tolist())
         old = self.layers.get(view)
         if old is not None and old.data.size != picture.values.size:
             self.layers.drop(view)
@@ -200,7 +202,12 @@ class Canvas:
             arrows = np.zeros((len(places), 2, 4))
             arrows[:, 0, [0, 2, 3]] = places * [1, _ARROW_EVERY, _ARROW_EVERY]
             arrows[:, 0, 1], arrows[:, 1, 2:] = bench.slice, sparse[*places.T] / bench.stacks.spacing
-            options = {"edge_color": "#ff9a4d", "edge_width": 0.5, "vector_style": "arrow", "opacity": 1}
+            options: dict[str, Any] = {
+                "edge_color": "#ff9a4d",
+                "edge_width": 0.5,
+                "vector_style": "arrow",
+                "opacity": 1,
+            }
             layers.put(FLOW_VECTORS, arrows, "vectors", length=_ARROW_GAIN, **options)
 
     def profile_line(self) -> np.ndarray:
@@ -210,11 +217,13 @@ class Canvas:
         name = "corrected" if self.bench.slice in self.bench.results else "uncorrected"
         frames = self.bench.stacks.plane(name, self.bench.slice)
         (down, right), reach = busiest_pixel(frames), frames.shape[2] // 4
-        return np.array([[down, max(right - reach, 0)], [down, min(right + reach, frames.shape[2] - 1)]], float)
+        return np.array(
+            [[down, max(right - reach, 0)], [down, min(right + reach, frames.shape[2] - 1)]], float
+        )
 
     def _show_line(self) -> None:
         if LINE in self.extras and self.layers.get(LINE) is None:
-            options = {"shape_type": "line", "edge_color": "#e8c33a", "edge_width": 1}
+            options: dict[str, Any] = {"shape_type": "line", "edge_color": "#e8c33a", "edge_width": 1}
             layer = self.layers.put(LINE, [self.profile_line()], "shapes", **options)
             layer.current_edge_color, layer.mode = options["edge_color"], "add_line"
             layer.events.data.connect(self._on_line)

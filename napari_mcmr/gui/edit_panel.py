@@ -65,7 +65,9 @@ class TrajectoryPanel(QWidget):
         box.setToolTip(f"{POSE_LABELS[axis]} of the selected shots.")
         box.setSingleStep(0.1)
         box.setKeyboardTracking(False)
-        box.valueChanged.connect(lambda value: attempt(self.bench.set_value, self.bench.selection, axis, value))
+        box.valueChanged.connect(
+            lambda value: attempt(self.bench.set_value, self.bench.selection, axis, value)
+        )
         return box
 
     def poll(self, topics: set[Topic]) -> None:
@@ -87,7 +89,9 @@ class TrajectoryPanel(QWidget):
         if len(poses) == 1:
             self.selection.setText("Selected: slice {}, shot {}".format(*next(iter(bench.selection))))
         elif poses:
-            self.selection.setText(f"Selected: {len(poses)} shots of {len(slices)} slice{'s' * (len(slices) > 1)}")
+            self.selection.setText(
+                f"Selected: {len(poses)} shots of {len(slices)} slice{'s' * (len(slices) > 1)}"
+            )
         else:
             self.selection.setText("Click a shot in the plot, or drag across several.")
 

@@ -52,7 +52,11 @@ class Plot(FigureCanvasQTAgg):
         self.draw_idle()
 
     def refresh(self, is_due: bool) -> None:
-        if (is_due or self._theme != self.view.viewer.theme) and self.isVisible() and not self._timer.isActive():
+        if (
+            (is_due or self._theme != self.view.viewer.theme)
+            and self.isVisible()
+            and not self._timer.isActive()
+        ):
             self._timer.start()
 
     def showEvent(self, event: Any) -> None:
@@ -60,14 +64,18 @@ class Plot(FigureCanvasQTAgg):
         self.redraw()
 
     def resizeEvent(self, event: Any) -> None:
-        left, bottom, right, top = np.divide(self.margins, [max(self.width(), 150), max(self.height(), 80)] * 2)
+        left, bottom, right, top = np.divide(
+            self.margins, [max(self.width(), 150), max(self.height(), 80)] * 2
+        )
         self.figure.subplots_adjust(left, bottom, 1 - right, 1 - top)
         super().resizeEvent(event)
 
 
 class ConvergencePlot(Plot):
     def __init__(self, canvas: Canvas) -> None:
-        super().__init__(canvas, "convergence", "The image's relative change in each iteration of this slice.")
+        super().__init__(
+            canvas, "convergence", "The image's relative change in each iteration of this slice."
+        )
         self.axis = self.figure.subplots()
         self.setMinimumHeight(100)
         self.setMaximumHeight(170)

@@ -61,9 +61,12 @@ class Form(QWidget):
             control.native.setToolTip(field.description)
             self.rows.addRow(*[field.title] * (field.annotation is not bool), control.native)
             self._set(name, field.default)
-            control.changed.connect(partial(self._changed, name))
+            is_typed = isinstance(control, widgets.LineEdit)
+            (control.native.editingFinished if is_typed else control.changed).connect(
+                partial(self._changed, name)
+            )
 
-    def _changed(self, name: str, _: object) -> None:
+    def _changed(self, name: str, *_: object) -> None:
         if self._on_change:
             attempt(self._on_change, **{name: self.values()[name]})
 

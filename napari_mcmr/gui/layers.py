@@ -51,7 +51,7 @@ class Layers:
         offset: Sequence[float] = (0, 0, 0),
         **options: Any,
     ) -> Any:
-        """Add a layer, or give it new data. `offset` is its slice, and its corner in mm. `options` are for a new one."""
+        """Add a layer with `options`, or give it new data. `offset` is its slice, and its corner in mm."""
         layer, spacing = self.get(key), spacing or self.bench.stacks.spacing
         if layer is None:
             options = {"name": key, "metadata": {TAG: self.bench}, **options}
@@ -72,7 +72,7 @@ class Layers:
     def put_slice(
         self, key: str, values: np.ndarray, index: int, spacing: Sequence[float] | None = None, **options: Any
     ) -> Any:
-        """Upright `values` [..., frame, down, right] of one slice, centred on the image and seen only there."""
+        """Upright `values` [..., frame, down, right] of one slice, centred on the image."""
         stacks, after = self.bench.stacks, int(options.get("rgb", False))
         spacing, size = spacing or stacks.spacing, values.shape[values.ndim - 2 - after :][:2]
         corner = (np.array(stacks.shape) - 1) * stacks.spacing / 2 - (np.array(size) - 1) * spacing / 2

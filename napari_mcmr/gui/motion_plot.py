@@ -29,7 +29,9 @@ class MotionPlot(Plot):
     margins = (62, 30, 10, 4)
 
     def __init__(self, canvas: Canvas) -> None:
-        tip = "Click a shot, and drag it up or down. Drag across the plot to select a range; Shift adds to it."
+        tip = (
+            "Click a shot, and drag it up or down. Drag across the plot to select a range; Shift adds to it."
+        )
         super().__init__(canvas, "motion", tip)
         self.axes = self.figure.subplots(4, sharex=True, height_ratios=[3, 3, 3, 2.2])
         self.figure.subplots_adjust(hspace=0.15)
@@ -52,7 +54,8 @@ class MotionPlot(Plot):
         self.mpl_connect("button_release_event", self._on_release)
 
     def choose(self, **options: bool) -> None:
-        vars(self).update(options)
+        for name, value in options.items():
+            setattr(self, name, value)
         self.redraw()
 
     def plot(self) -> None:
@@ -136,7 +139,9 @@ class MotionPlot(Plot):
         for span in self.spans:
             span.set_width(0)
         if held is None:
-            self._select(set(self._shots(self.points[(low < self.points["x"]) & (self.points["x"] < high)])), event)
+            self._select(
+                set(self._shots(self.points[(low < self.points["x"]) & (self.points["x"] < high)])), event
+            )
         self.redraw()
 
 
@@ -157,7 +162,9 @@ class MotionDock(QWidget):
             is_on=True,
         )
         key = "● this slice    grey: before filters and edits    × rejected"
-        legend = label(key + "    dashed: truth" * (canvas.bench.document.truth is not None), is_wrapped=False)
+        legend = label(
+            key + "    dashed: truth" * (canvas.bench.document.truth is not None), is_wrapped=False
+        )
         legend.setMinimumWidth(1)
         tools = row("Against", against, others, legend)
         tools.layout().setStretchFactor(legend, 3)

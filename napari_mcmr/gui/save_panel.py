@@ -22,10 +22,17 @@ class SavePanel(QWidget):
         self.folder = self.bench.document.folder or Path("result")
         tip = "Bring all slices up to date, and write the result folder. It opens again with your edits."
         self.save = button("Save result…", tip, lambda: ask_for_target(self, "Save", self._save, self.folder))
-        buttons = [self.save, button("PNG…", "Export this comparison as a picture.", partial(self._ask, "png"))]
+        buttons = [
+            self.save,
+            button("PNG…", "Export this comparison as a picture.", partial(self._ask, "png")),
+        ]
         if self.bench.stacks.frames > 1:
-            buttons.append(button("GIF…", "Export this comparison as an animation.", partial(self._ask, "gif")))
-        stack(self, folded("Also save", "Further files for the result.", self.exports), row(*buttons), margin=0)
+            buttons.append(
+                button("GIF…", "Export this comparison as an animation.", partial(self._ask, "gif"))
+            )
+        stack(
+            self, folded("Also save", "Further files for the result.", self.exports), row(*buttons), margin=0
+        )
 
     def _save(self, folder: Path) -> None:
         # A dialog that is given a folder's name goes into it, and takes the next name for a new folder there.
@@ -42,8 +49,12 @@ class SavePanel(QWidget):
     def _export(self, path: Path) -> None:
         bench, canvas, frame = self.bench, self.canvas, self.canvas.layers.frame
         frames = slice(None) if path.suffix.lower() == ".gif" else slice(frame, frame + 1)
-        panels = {name: bench.stacks.plane(name, bench.slice)[frames] for name in (canvas.reference, "corrected")}
-        export_comparison(path, panels, bench.stacks.spacing, canvas.limits, bench.document.protocol.frame_time_s)
+        panels = {
+            name: bench.stacks.plane(name, bench.slice)[frames] for name in (canvas.reference, "corrected")
+        }
+        export_comparison(
+            path, panels, bench.stacks.spacing, canvas.limits, bench.document.protocol.frame_time_s
+        )
         notify(f"Wrote {path.name}.")
 
     def poll(self, topics: set[Topic]) -> None:

@@ -60,7 +60,9 @@ class ScanPanel(QWidget):
         facts = [f"{name}: {fact}" for name, fact in describe(document.geometry, document.protocol).items()]
         title = QElidingLabel(document.name.replace("<", "\N{FULLWIDTH LESS-THAN SIGN}"), objectName="title")
         title.setStyleSheet("font-weight: bold")
-        summary = label("\n".join(facts + [f"Assumed: {note}" for note in document.protocol.assumptions]), "summary")
+        summary = label(
+            "\n".join(facts + [f"Assumed: {note}" for note in document.protocol.assumptions]), "summary"
+        )
         widgets = [title, summary]
         if len(siblings) > 1:
             chooser = combo_box(
@@ -74,7 +76,9 @@ class ScanPanel(QWidget):
             self._chooser = chooser
         if document.scan is None:
             tip = "The raw file was not found. With it, this result can be edited again."
-            widgets.append(button("Locate raw file…", tip, partial(ask_for_file, self, "Raw file", self._locate)))
+            widgets.append(
+                button("Locate raw file…", tip, partial(ask_for_file, self, "Raw file", self._locate))
+            )
         return widgets
 
     def _choose_image(self, number: int) -> None:
@@ -88,7 +92,9 @@ class ScanPanel(QWidget):
 
     def _run_controls(self) -> list[QWidget]:
         self.correct = button("Correct", "Correct all slices, starting with the visible one.", self._correct)
-        self.correct.setStyleSheet("QPushButton:enabled { background: #2f7dd1; color: white; font-weight: bold }")
+        self.correct.setStyleSheet(
+            "QPushButton:enabled { background: #2f7dd1; color: white; font-weight: bold }"
+        )
         self.one = button("This slice", "Correct only the visible slice.", partial(self._correct, False))
         self.cancel = button("Cancel", "Stop. Slices that are finished stay.", self.bench.cancel)
         self.progress = QProgressBar(objectName="progress", toolTip="How much of the work is done.")

@@ -18,7 +18,10 @@ _USUAL = {
     "tse": ["method", "regulariser", "strength", "iterations"],
     "cine": ["method", "flow", "strength", "iterations", "rounds"],
 }
-_ADVANCED = {"tse": ["reject", "virtual_coils"], "cine": ["window", "virtual_coils"]}
+_ADVANCED = {
+    "tse": ["solver", "operator", "start", "passes", "weights", "reject", "virtual_coils"],
+    "cine": ["window", "weights", "virtual_coils"],
+}
 
 
 class TunePanel(QWidget):
@@ -36,11 +39,16 @@ class TunePanel(QWidget):
         usual.rows.insertRow(_USUAL[kind].index("strength") + 1, self.slider)
         names = device_names()
         self.device = combo_box(
-            "device", "Where the computing is done.", names, lambda number: self.bench.use_device(names[number])
+            "device",
+            "Where the computing is done.",
+            names,
+            lambda number: self.bench.use_device(names[number]),
         )
         advanced.rows.addRow("Device", self.device)
         rare = folded("Advanced", "Settings that are rarely needed.", advanced)
-        sweep = button("Sweep λ", "Put five values of λ on a slider of the viewer.", self.bench.sweep_strength)
+        sweep = button(
+            "Sweep λ", "Put five values of λ on a slider of the viewer.", self.bench.sweep_strength
+        )
         self.use = button("Use this λ", "Take the λ at which the sweep stands, and close it.", self._use)
         self.plot = ConvergencePlot(canvas)
         stack(self, usual, row(sweep, self.use), rare, self.plot)

@@ -18,7 +18,9 @@ _POLL_MS, _WIDTH, _PLOT_HEIGHT = 25, 370, 300
 class WorkbenchWidget(QWidget):
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__()
-        self.viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)  # layers must compare as themselves
+        self.viewer = getattr(
+            napari_viewer, "__wrapped__", napari_viewer
+        )  # layers must compare as themselves
         self.panel: ScanPanel | None = None
         self.opener = Opener(self.show_workbench)
         self.welcome = label("Drop a raw MRI file or a result folder on the window, or try a sample.")
@@ -37,7 +39,10 @@ class WorkbenchWidget(QWidget):
 
     def poll(self) -> None:
         for layer in list(self.viewer.layers):  # readers and samples send a scan in a layer
-            if layer in self.viewer.layers and (sent := layer.metadata.get(TAG, self.bench)) is not self.bench:
+            if (
+                layer in self.viewer.layers
+                and (sent := layer.metadata.get(TAG, self.bench)) is not self.bench
+            ):
                 for other in [other for other in self.viewer.layers if other.metadata.get(TAG) is sent]:
                     self.viewer.layers.remove(other)
                 self.show_workbench(sent)
@@ -100,7 +105,9 @@ class WorkbenchWidget(QWidget):
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Close:
-            is_from_code = not event.spontaneous() and not len(self.viewer.layers)  # `close` clears them first
+            is_from_code = not event.spontaneous() and not len(
+                self.viewer.layers
+            )  # `close` clears them first
             if is_from_code:
                 self._shut_down()
             elif not self._may_drop_edits():

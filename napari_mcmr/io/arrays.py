@@ -1,5 +1,6 @@
 """K-space that comes as an array. It has lost its order of acquisition, and unmeasured lines are zero."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -48,7 +49,8 @@ def parse_axes(text: str | None, shape: Sequence[int]) -> list[str]:
         )
     if not text:
         raise InputError(
-            f"An array does not say what its axes are: name those of the shape {tuple(shape)}, as in --axes slice,coil,read,phase."
+            f"An array does not say what its axes are: name those of the shape {tuple(shape)}, "
+            "as in --axes slice,coil,read,phase."
         )
     names = [
         _SYNONYMS.get(name, name)
@@ -59,7 +61,8 @@ def parse_axes(text: str | None, shape: Sequence[int]) -> list[str]:
             raise InputError(f"The axis {name!r} is unknown or repeated; the axes are {', '.join(_AXES)}.")
     if len(names) != len(shape) or not {"read", "phase"} <= set(names):
         raise InputError(
-            f"The array has the shape {tuple(shape)}, so it needs {len(shape)} axes, with read and phase among them."
+            f"The array has the shape {tuple(shape)}, so it needs {len(shape)} axes, "
+            "with read and phase among them."
         )
     return names
 
@@ -73,8 +76,8 @@ class KspaceArray:
         for name, what in _LIMIT_OF.items():
             check_limit(what, self.sizes[name])
         counts = [float(self.sizes[name]) for name in _AXES]
-        check_limit("readouts", np.prod(counts[:-2]))
-        check_limit("samples in a slice", np.prod(counts[1:]))
+        check_limit("readouts", math.prod(counts[:-2]))
+        check_limit("samples in a slice", math.prod(counts[1:]))
         if not np.prod(counts):
             raise InputError("The k-space array is empty.")
 

@@ -1,5 +1,6 @@
 """From a reader's rows to scans: one for each image that the file holds."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -130,7 +131,7 @@ def _scan(
         "samples in a slice", max(max(map(len, slices)), layout.grid[1]) * first["coils"] * layout.samples
     )
     check_limit(
-        "pixels in all frames of a slice", frame_count * max(np.prod(layout.grid), np.prod(layout.matrix))
+        "pixels in all frames of a slice", frame_count * max(math.prod(layout.grid), math.prod(layout.matrix))
     )
 
     noise = np.flatnonzero((raw.rows["role"] == Role.NOISE) & (raw.rows["coils"] == first["coils"]))[:256]

@@ -34,7 +34,8 @@ def read_cfl(path: Path) -> KspaceArray:
     for axis, size in enumerate(sizes):
         if size != 1 and axis not in _AXES:
             raise InputError(
-                f"BART's dimension {axis} has the size {size}, and k-space uses only {', '.join(map(str, _AXES))}."
+                f"BART's dimension {axis} has the size {size}, "
+                f"and k-space uses only {', '.join(map(str, _AXES))}."
             )
     samples = path.with_suffix(".cfl")
     if not samples.is_file() or samples.stat().st_size < 8 * math.prod(sizes):

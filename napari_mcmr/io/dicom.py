@@ -80,7 +80,8 @@ def _study(protocol: Protocol, patient: Mapping[str, str], now: datetime) -> Dat
     dataset = Dataset()
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    dataset.update(dict.fromkeys(_EMPTY.split(), ""))
+    for keyword in _EMPTY.split():
+        setattr(dataset, keyword, "")
     dataset.SpecificCharacterSet = "ISO_IR 192"
     dataset.SOPClassUID, dataset.Modality = MRImageStorage, "MR"
     dataset.ImageType = ["DERIVED", "SECONDARY", "OTHER"]

@@ -16,6 +16,7 @@ RESULT_NAMES = frozenset(
         for suffix in (".nii.gz", "_phase.nii.gz", ".cfl", ".hdr")
     ]
     + ["flow.nii.gz", "motion.csv", "edits.json", "settings.toml", "summary.json", "report.html", "dicom"]
+    + ["batch.json"]
 )
 """What belongs to a result. Anything else in its folder is the user's."""
 
@@ -46,24 +47,30 @@ def check_target(target: Path, overwrite: bool, bytes_needed: int = 0) -> None:
                 raise InputError(
                     f"The folder {target} already holds a result; use --overwrite to replace it."
                 )
+    check_writable(target, bytes_needed)
+
+
+def check_writable(target: Path, bytes_needed: int = 0) -> None:
+    with _writing(target):
         parent = next(folder for folder in target.resolve().parents if folder.exists())
         probe = _hidden_sibling(parent / "probe")
         probe.mkdir()
         probe.rmdir()
         if (free := shutil.disk_usage(parent).free) < bytes_needed:
             raise InputError(
-                f"The disk of {target} is full: {free >> 20} MB are free, of {(bytes_needed >> 20) + 1} needed."
+                f"The disk of {target} is full: {free >> 20} MB are free, "
+                f"of {(bytes_needed >> 20) + 1} needed."
             )
 
 
 @contextmanager
-def whole_folder(target: Path, overwrite: bool) -> Iterator[Path]:
-    """A hidden folder to fill, which takes the target's place if all goes well."""
+def whole_folder(target: Path, overwrite: bool, tag: str = "") -> Iterator[Path]:
+    """A hidden folder to fill, which takes the target's place if all goes well. `tag` goes into its name."""
     check_target(target, overwrite)
     target = target.resolve()
     with _writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft, old = _hidden_sibling(target), _hidden_sibling(target)
+        draft, old = _hidden_sibling(target, tag), _hidden_sibling(target)
         try:
             draft.mkdir()
             yield draft
@@ -105,8 +112,8 @@ def _keep_users_files(old: Path, new: Path) -> None:
             shutil.copy2(entry, new / entry.name, follow_symlinks=False)
 
 
-def _hidden_sibling(path: Path) -> Path:
-    return path.with_name(f".mcmr-{uuid.uuid4().hex[:12]}")
+def _hidden_sibling(path: Path, tag: str = "") -> Path:
+    return path.with_name(f".mcmr-{tag}{uuid.uuid4().hex[:12]}")
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from napari_mcmr.scan import Scan
 COLUMNS = ("slice", "shot", "time_s", *POSE_NAMES, "weight")
 
 
-
 def write_motion(path: Path, motions: Mapping[int, Motion]) -> None:
     rows = [
         [index, shot, time, *pose, weight]

@@ -14,7 +14,17 @@ from napari_mcmr.scan import Scan
 
 _COUNTERS = [
     (name, "u2")
-    for name in ["kspace_encode_step_1", "kspace_encode_step_2", "average", "slice", "contrast", "phase", "repetition", "set", "segment"]
+    for name in [
+        "kspace_encode_step_1",
+        "kspace_encode_step_2",
+        "average",
+        "slice",
+        "contrast",
+        "phase",
+        "repetition",
+        "set",
+        "segment",
+    ]
 ]
 _HEAD = np.dtype(
     [("version", "u2"), ("flags", "u8"), ("measurement_uid", "u4"), ("scan_counter", "u4")]
@@ -81,7 +91,7 @@ def _heads(scan: Scan, readouts: np.ndarray) -> np.ndarray:
         )
     heads["position"] = geometry.position_mm + np.outer(readouts["slice"], geometry.slice_step_mm)
     heads["read_dir"], heads["phase_dir"] = geometry.read_direction, geometry.phase_direction
-    heads["slice_dir"] = geometry.slice_step_mm / np.linalg.norm(geometry.slice_step_mm)
+    heads["slice_dir"] = np.divide(geometry.slice_step_mm, np.linalg.norm(geometry.slice_step_mm))
     heads["idx"]["kspace_encode_step_1"] = (readouts["line"] + geometry.grid[1] // 2) % geometry.grid[1]
     heads["idx"]["slice"], heads["idx"]["phase"] = readouts["slice"], readouts["frame"]
     return heads

@@ -1,16 +1,29 @@
-"""Numeric tables as people and spreadsheets save them."""
+"""Tables as people and spreadsheets save them, and tables for a spreadsheet to open."""
 
 import csv
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from napari_mcmr.errors import InputError
+from napari_mcmr.io.folders import whole_file
 
 MAX_BYTES = 50_000_000
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Sequence[Mapping[str, object]]) -> None:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+
+    def cell(value: object) -> object:
+        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if is_formula else f"{value:.6g}" if isinstance(value, float) else value
+
+    with whole_file(path) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_ALL)  # a spreadsheet may split at semicolons too
+        writer.writerows([columns, *([cell(row.get(name, "")) for name in columns] for row in rows)])
 
 
 def _column_name(cell: str) -> str:
@@ -40,7 +53,7 @@ def _number(cell: str) -> float:
 
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
-    """The named columns of a CSV file as finite floats. Letter case, order and other columns do not matter."""
+    """The named columns of a CSV file as finite floats. Case, order and other columns do not matter."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path.name} is larger than the limit of {MAX_BYTES // 10**6} MB for a table.")

@@ -85,7 +85,7 @@ def _shots_without_stamps(
             f"with the {source} turbo factor of {length}."
         )
     else:
-        note = "The file has no order of acquisition, so no shots are assumed; give a turbo factor to correct it."
+        note = "The file has no order of acquisition, so it has no shots; give a turbo factor to correct it."
     header.assumptions.append(note)
     for own in slices:
         shots[own] = np.unique(shots[own], return_inverse=True)[1]

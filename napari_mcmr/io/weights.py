@@ -24,7 +24,9 @@ Network = TypeVar("Network", bound=nn.Module)
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: Any) -> None:
     metadata = {name: json.dumps(note) for name, note in {"format_version": WEIGHTS_VERSION, **notes}.items()}
     with whole_file(path) as draft:
-        draft.write_bytes(save({name: t.detach().cpu().contiguous() for name, t in tensors.items()}, metadata))
+        draft.write_bytes(
+            save({name: t.detach().cpu().contiguous() for name, t in tensors.items()}, metadata)
+        )
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -37,7 +39,9 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     except (SafetensorError, OSError, ValueError):
         raise InputError(f"{path.name} is not a safetensors file from mcmr train, or is damaged.") from None
     if (version := notes.get("format_version")) != WEIGHTS_VERSION:
-        raise InputError(f"{path.name} has format version {version!r}; this napari-mcmr reads {WEIGHTS_VERSION}.")
+        raise InputError(
+            f"{path.name} has format version {version!r}; this napari-mcmr reads {WEIGHTS_VERSION}."
+        )
     return tensors, notes
 
 

@@ -4,9 +4,9 @@ import base64
 import io
 from collections import Counter
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
@@ -14,6 +14,7 @@ from PIL import Image
 from napari_mcmr.orientation import Upright
 from napari_mcmr.outcome import SliceResult
 from napari_mcmr.report import pictures, plots
+from napari_mcmr.report.templates import render
 from napari_mcmr.scan import Geometry, Protocol, describe
 from napari_mcmr.settings import Settings
 
@@ -26,7 +27,7 @@ def render_report(
     upright, parts = Upright.of(geometry), [slices[index] for index in sorted(slices)]
     spacing = upright.sizes(geometry.spacing_mm)
     white = pictures.white_level([np.abs(part.corrected[..., ::2, ::2]) for part in parts])
-    sections = []
+    sections, weights = [], settings.motion.weights  # the page is passed on, so it names no folder
     for part in parts:
         images = [
             pictures.grey(upright(np.abs(image)), white) for image in (part.uncorrected, part.corrected)
@@ -39,8 +40,8 @@ def render_report(
         else:
             panels = _cine_panels(images, upright.flow(part.flow), spacing, protocol.frame_time_s)
         sections.append({"figures": part.figures, **panels})
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("napari_mcmr", "report"), autoescape=True)
-    return environment.get_template("report.html").render(
+    return render(
+        "report.html",
         facts=describe(geometry, protocol),
         protocol=protocol,
         verdicts=Counter(part.figures.verdict for part in parts).most_common(),
@@ -48,7 +49,7 @@ def render_report(
         sections=sections,
         edges=upright.edges,
         method=settings.motion.method,
-        settings=settings.to_toml(),
+        settings=settings.replace(weights=Path(weights).name if weights else None).to_toml(),
     )
 
 

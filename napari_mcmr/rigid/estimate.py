@@ -44,16 +44,16 @@ def _passes(grid: tuple[int, int], shots: int) -> list[_Pass]:
 
 
 def estimate(
-    data: SliceData, still_image: Tensor, times: np.ndarray, prior: Prior, settings: MotionSettings
+    data: SliceData, still_image: Tensor, start: Motion, prior: Prior, settings: MotionSettings
 ) -> Generator[Preview, None, Estimate]:
     """The motion that best explains a slice's samples, in the head pose of the timeline behind `prior`."""
-    least_mm = _LEAST_MOTION_PX * min(np.divide(data.fov_mm, data.grid))
+    times = start.times
     passes, state = _passes(data.grid, len(times)), None
     most_weight = np.where(prior.is_rejected, LEAST_WEIGHT, np.ones(len(times)))
     for number, this in enumerate(passes):
         level = Level.of(data, this.shape)
         state = (
-            State.still(level, still_image).posed(level, prior.poses, most_weight)
+            State.still(level, still_image).posed(level, start.poses, most_weight)
             if state is None
             else state.on(level)
         )
@@ -74,13 +74,30 @@ def estimate(
             is_settled = displacement_mm(change - np.median(change, 0)).max() < this.tolerance_mm
             if is_settled and (number or step > 1) and np.array_equal(state.weights < 1, before.weights < 1):
                 break
-        if number == 1:
-            is_small = motion.extent_mm < least_mm
-            if is_small or not _explains_more(level, state, is_expected=not prior.is_blind):
-                pose = typical_pose(motion.poses if is_small else prior.poses, motion.weights)
-                held = Motion.still(times, pose * (displacement_mm(pose) > least_mm))
-                return Estimate(replace(held, weights=motion.weights), is_trusted=is_small)
+        if number == 1 and (held := _held_still(data, level, state, motion, prior)):
+            return held
     return Estimate(motion, is_trusted=True)
+
+
+def guarded(data: SliceData, still_image: Tensor, motion: Motion, prior: Prior) -> Estimate:
+    """Another estimator's motion in the timeline's head pose, under the same check. No pose is refined."""
+    motion = replace(motion, poses=align(motion.poses, motion.weights, prior))
+    level = Level.of(data, _passes(data.grid, len(motion.times))[1].shape)
+    state = State.still(level, still_image).posed(level, motion.poses, motion.weights)
+    for stiffness in (STIFF, 10 * SUPPLE, 10 * SUPPLE):
+        state = gauss_newton_step(Model(level, state), None, 8, stiffness)
+    return _held_still(data, level, state, motion, prior) or Estimate(motion, is_trusted=True)
+
+
+def _held_still(data: SliceData, level: Level, state: State, motion: Motion, prior: Prior) -> Estimate | None:
+    """Do no harm: one pose throughout, if the motion is too small to matter or explains too little."""
+    least_mm = _LEAST_MOTION_PX * min(np.divide(data.fov_mm, data.grid))
+    is_small = motion.extent_mm < least_mm
+    if not is_small and _explains_more(level, state, is_expected=not prior.is_blind):
+        return None
+    pose = typical_pose(motion.poses if is_small else prior.poses, motion.weights)
+    held = Motion.still(motion.times, pose * (displacement_mm(pose) > least_mm))
+    return Estimate(replace(held, weights=motion.weights), is_trusted=is_small)
 
 
 def _as_motion(state: State, level: Level, times: np.ndarray, prior: Prior) -> Motion:
@@ -93,7 +110,7 @@ def _as_motion(state: State, level: Level, times: np.ndarray, prior: Prior) -> M
 
 
 def _explains_more(level: Level, state: State, is_expected: bool) -> bool:
-    """Whether the motion explains a fair share of what a still head, with its own gains and maps, does not."""
+    """Whether the motion explains a fair share of what a still head with fitted gains and maps does not."""
     pose = typical_pose(state.poses, state.weights)
     still = replace(state, poses=np.tile(pose, (len(state.poses), 1)))
     for _ in range(2):

@@ -93,7 +93,7 @@ class State:
         return replace(state, maps=change.coefficients(change.adjoint(model.from_data(model.measured()))))
 
     def posed(self, level: Level, poses: np.ndarray, weights: np.ndarray) -> Self:
-        """A still state with a motion. Its image showed the head's mean pose, and is moved back from there."""
+        """A still state with a motion. Its image showed the head's mean pose, and is moved back."""
         image = move(self.image, invert(np.average(poses, 0, weights)), level.fov_mm)
         return replace(self, image=image, poses=poses, weights=weights)
 

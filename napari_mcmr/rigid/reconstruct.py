@@ -17,10 +17,12 @@ from napari_mcmr.numerics.filters import power
 from napari_mcmr.numerics.fourier import centred, enlarge
 from napari_mcmr.numerics.penalties import Linear, Penalty
 from napari_mcmr.numerics.solver import minimise
+from napari_mcmr.numerics.splitting import admm, proximal_gradient
 from napari_mcmr.outcome import Preview
 from napari_mcmr.rigid import maps as smooth_maps
 from napari_mcmr.rigid.gauss_newton import gauss_newton_step
 from napari_mcmr.rigid.model import Level, Model, State
+from napari_mcmr.rigid.nufft import NufftProblem
 from napari_mcmr.rigid.operator import TAPS, conjugating, move, multiply, real_form
 from napari_mcmr.scan import Geometry
 from napari_mcmr.settings import ImageSettings
@@ -86,7 +88,7 @@ class MovingProblem:
         return misfits[is_real][np.argsort(self.level.readouts[is_real])]
 
 
-Problem = StillProblem | MovingProblem
+Problem = StillProblem | MovingProblem | NufftProblem
 
 
 def _density_preconditioner(model: Model, weights: Tensor) -> Linear:
@@ -107,10 +109,14 @@ def _density_preconditioner(model: Model, weights: Tensor) -> Linear:
     return lambda residual: fft.ifft2(fft.fft2(residual).mul_(inverse))
 
 
-def pose_problem(data: SliceData, still_image: Tensor, motion: Motion) -> Generator[Preview, None, Problem]:
+def pose_problem(
+    data: SliceData, still_image: Tensor, motion: Motion, operator: str
+) -> Generator[Preview, None, Problem]:
     """Set up the solve for a motion. Maps made from corrupted data are wrong, so they are fitted again."""
     if motion.is_still or not data.level:
         return StillProblem(data, still_image, motion.poses[0])
+    if operator == "nufft":
+        return NufftProblem(data, still_image, motion)
     level = Level.of(data, (48, 128))
     state = State.still(level, still_image).posed(level, motion.poses, motion.weights)
     for number, (iterations, stiffness) in enumerate(_MAP_FITS):
@@ -142,14 +148,14 @@ def reconstruct(
         return render(problem.posed(image)[None, None], problem.shading, data, geometry)
 
     start, changes = problem.start if start is None else start, []
-    solver = minimise(
-        problem.normal,
-        problem.right_hand_side,
-        penalty(data, settings),
-        settings.iterations,
-        start,
-        problem.precondition,
-    )
+    equations = problem.normal, problem.right_hand_side
+    if settings.regulariser == "tikhonov" or settings.solver == "cg":
+        solver = minimise(
+            *equations, penalty(data, settings), settings.iterations, start, problem.precondition
+        )
+    else:
+        split = admm if settings.solver == "admm" else proximal_gradient
+        solver = split(*equations, settings.strength * _TV_WEIGHT, settings.iterations, start)
     for solution, change in solver:
         changes.append(change)
         yield Preview(

@@ -7,13 +7,18 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
+from napari_mcmr.architectures import MosaikShape
 from napari_mcmr.coils.prepare import SliceData
 from napari_mcmr.coils.sense import first_image
+from napari_mcmr.io.weights import load_network
 from napari_mcmr.motion import Motion
 from napari_mcmr.numerics.solver import finish
 from napari_mcmr.outcome import GROSS_MISFIT, Estimate, Figures, Preview, SliceResult, Verdict
 from napari_mcmr.quality import entropy_gain_percent
-from napari_mcmr.rigid.estimate import estimate
+from napari_mcmr.rigid.estimate import estimate, guarded
+from napari_mcmr.rigid.mosaik.estimate import predict
+from napari_mcmr.rigid.mosaik.lines import Lines
+from napari_mcmr.rigid.mosaik.network import Mosaik
 from napari_mcmr.rigid.reconstruct import (
     MovingProblem,
     Problem,
@@ -22,7 +27,7 @@ from napari_mcmr.rigid.reconstruct import (
     pose_problem,
     reconstruct,
 )
-from napari_mcmr.rigid.timeline import Prior
+from napari_mcmr.rigid.timeline import Prior, align
 from napari_mcmr.scan import Scan
 from napari_mcmr.settings import ImageSettings, MotionSettings, Settings
 
@@ -34,7 +39,7 @@ class RigidSlice:
     def __init__(self, scan: Scan, index: int, data: SliceData) -> None:
         self.scan, self.index, self.data = scan, index, data
         self.times = scan.shot_times(index)
-        self._problem: tuple[Motion, Problem] | None = None
+        self._problem: tuple[tuple[Motion, str], Problem] | None = None
         self._uncorrected: tuple[ImageSettings, Solved] | None = None
         self._latest: Tensor | None = None
 
@@ -54,9 +59,18 @@ class RigidSlice:
     def estimate(self, prior: Prior, settings: MotionSettings) -> Generator[Preview, None, Estimate]:
         if settings.method == "sense":
             return Estimate(Motion.still(self.times), is_trusted=False)
+        motion = Motion.of_poses(self.times, prior.poses)
         if self.obstacle:  # the other slices carry it
-            return Estimate(Motion(self.times, prior.poses, np.ones(len(self.times))), is_trusted=False)
-        return (yield from estimate(self.data, self.still_image, self.times, prior, settings))
+            return Estimate(motion, is_trusted=False)
+        if "mosaik" in (settings.method, settings.start):
+            network = load_network(Mosaik, MosaikShape, "mosaik", settings.weights, self.data.device)
+            lines = Lines.of(self.scan, self.index, network.shape, self.data.device)
+            for motion in predict(network, lines, self.times, settings.passes):
+                yield Preview("Running the network", 0.1, motion=motion)
+            if settings.method == "mosaik":
+                return guarded(self.data, self.still_image, motion, prior)
+            motion = replace(motion, poses=align(motion.poses, motion.weights, prior))
+        return (yield from estimate(self.data, self.still_image, motion, prior, settings))
 
     def uncorrected_image(self, settings: Settings) -> np.ndarray:
         return self._plain(settings.image).image
@@ -80,9 +94,10 @@ class RigidSlice:
         else:
             if first := self._first_picture(motion, settings):
                 yield first
-            if self._problem is None or self._problem[0] != motion:
+            key = motion, settings.operator
+            if self._problem is None or self._problem[0] != key:
                 self._problem = None  # its tables are large
-                self._problem = motion, (yield from pose_problem(self.data, self.still_image, motion))
+                self._problem = key, (yield from pose_problem(self.data, self.still_image, *key))
             after = yield from reconstruct(
                 self._problem[1], self.data, self.scan.geometry, settings, is_shown=first is None
             )
@@ -101,7 +116,7 @@ class RigidSlice:
             or not isinstance(problem := self._problem[1], MovingProblem)
         ):
             return None
-        if motion != self._problem[0]:
+        if motion != self._problem[0][0]:
             problem = MovingProblem(
                 self.data, replace(problem.model.state, poses=motion.poses, weights=motion.weights)
             )

@@ -4,7 +4,7 @@ Slices interleave within a repetition, so together they sample the motion far mo
 The timeline starts each slice from its neighbours in time, and puts all slices into one head pose.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -39,11 +39,8 @@ class Prior:
 
 @dataclass
 class Timeline:
-    slices: dict[float, Motion] = field(default_factory=dict)
+    slices: dict[float, Motion]
     """The motion of every slice that is trusted, by its height in mm."""
-
-    def add(self, height_mm: float, motion: Motion) -> None:
-        self.slices[height_mm] = motion
 
     def predict(self, height_mm: float, times: np.ndarray) -> Prior:
         if not self.slices:

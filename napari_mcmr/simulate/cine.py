@@ -106,7 +106,7 @@ def undersample(scan: Scan, recipe: CineRecipe | None = None, mask: np.ndarray |
     from napari_mcmr.numerics.solver import solve
     from napari_mcmr.settings import CoilSettings
 
-    if scan.kind != "cine" or scan.protocol.acceleration > 1.7:  # partial Fourier still counts as full
+    if scan.kind != "cine" or not scan.protocol.is_fully_sampled:
         raise InputError("Only a fully sampled cine can be undersampled.")
     recipe, frames, lines = recipe or CineRecipe(), scan.protocol.frames, scan.geometry.grid[1]
     if mask is None:

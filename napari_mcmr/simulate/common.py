@@ -9,11 +9,12 @@ import numpy as np
 
 from napari_mcmr.errors import InputError
 from napari_mcmr.io.folders import whole_file
-from napari_mcmr.io.motion_table import write_motion
+from napari_mcmr.io.motion_table import read_motion, write_motion
 from napari_mcmr.io.mrd_writer import write_mrd
 from napari_mcmr.io.nifti import read_nifti, write_nifti
 from napari_mcmr.motion import Motion
 from napari_mcmr.scan import Geometry, Scan
+from napari_mcmr.simulate.physics import move
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,27 @@ class Simulation:
     def files(path: Path) -> tuple[Path, Path, Path]:
         """The raw file, and the true image and true motion beside it."""
         return path, path.with_suffix(".truth.nii.gz"), path.with_suffix(".motion.csv")
+
+    @classmethod
+    def beside(cls, path: Path, scan: Scan) -> "Simulation | None":
+        """The truth that `save` wrote beside a raw file, if there is one. It serves evaluation alone."""
+        _, image, motion = cls.files(path)
+        if not image.exists():
+            return None
+        volume, shape = (
+            load_images(image),
+            (*scan.geometry.matrix, scan.geometry.slices, scan.protocol.frames),
+        )
+        if volume.shape != shape[: 3 + (scan.kind == "cine")]:
+            raise InputError(f"{image.name} does not have the size of {path.name}.")
+        motions = read_motion(motion, scan) if scan.kind == "tse" else {}
+        if scan.kind == "tse" and len(motions) < scan.geometry.slices:
+            raise InputError(f"{motion.name} lacks some slices of {path.name}.")
+        return cls(scan, lambda index: volume.reshape(shape)[:, :, index].transpose(2, 0, 1), motions)
+
+    def image_in_pose(self, index: int, pose: np.ndarray) -> np.ndarray:
+        read, phase = np.multiply(self.scan.geometry.matrix, self.scan.geometry.spacing_mm)
+        return np.abs(move(self.image(index), pose, (read, phase)))
 
     def save(self, path: str | Path) -> None:
         """Write an ISMRMRD file, and the truth beside it."""

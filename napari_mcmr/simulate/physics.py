@@ -1,5 +1,7 @@
 """Coils, noise and Fourier transforms for simulated scans."""
 
+from typing import Any
+
 import numpy as np
 from scipy import fft
 
@@ -17,10 +19,10 @@ def fit_centre(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     fitted = np.zeros(array.shape[: -len(shape)] + tuple(shape), array.dtype)
     common = np.minimum(array.shape[-len(shape) :], shape)
 
-    def middle(sizes: tuple[int, ...]) -> tuple[slice, ...]:
-        return tuple(slice(n // 2 - m // 2, n // 2 - m // 2 + m) for n, m in zip(sizes, common, strict=True))
+    def middle(sizes: tuple[int, ...]) -> tuple[Any, ...]:
+        return ..., *(slice(n // 2 - m // 2, n // 2 - m // 2 + m) for n, m in zip(sizes, common, strict=True))
 
-    fitted[..., *middle(shape)] = array[..., *middle(array.shape[-len(shape) :])]
+    fitted[middle(shape)] = array[middle(array.shape[-len(shape) :])]
     return fitted
 
 

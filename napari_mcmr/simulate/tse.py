@@ -42,7 +42,7 @@ def random_motion(scan: Scan, recipe: TseRecipe) -> dict[int, Motion]:
 
     def motion(times: np.ndarray) -> Motion:
         poses = np.clip((times[:, None] - starts) / 0.4, 0, 1) @ steps + np.outer(times / duration, drift)
-        return Motion(times, poses, np.ones(len(times)))
+        return Motion.of_poses(times, poses)
 
     return {index: motion(scan.shot_times(index)) for index in range(scan.geometry.slices)}
 

@@ -18,14 +18,21 @@ def normal(rng: np.random.Generator, device: torch.device, *shape: int) -> Tenso
     return torch.as_tensor(rng.standard_normal(shape, np.float32), device=device)
 
 
-def smooth_fields(rng: np.random.Generator, device: torch.device, count: int, shape: Shape, knots: int = 4) -> Tensor:
+def smooth_fields(
+    rng: np.random.Generator, device: torch.device, count: int, shape: Shape, knots: int = 4
+) -> Tensor:
     """[count, read, phase]: of about unit deviation, and slow."""
     coarse = normal(rng, device, 1, count, knots, knots)
     return functional.interpolate(coarse, shape, mode="bicubic", align_corners=True)[0]
 
 
 def view(
-    rng: np.random.Generator, images: Tensor, shape: Shape, centre: np.ndarray, extent: np.ndarray, turn: float
+    rng: np.random.Generator,
+    images: Tensor,
+    shape: Shape,
+    centre: np.ndarray,
+    extent: np.ndarray,
+    turn: float,
 ) -> Tensor:
     """A turned, perhaps mirrored and gently bent part of magnitudes [frame, read, phase], with new contrast.
 

@@ -32,7 +32,9 @@ def charbonnier(differences: Tensor) -> Tensor:
     return (differences.square() + 1e-12) ** 0.45
 
 
-def flow_loss(flows: Tensor, truth: Tensor, moving: Tensor, offsets: list[int], recipe: GraftRecipe) -> Tensor:
+def flow_loss(
+    flows: Tensor, truth: Tensor, moving: Tensor, offsets: list[int], recipe: GraftRecipe
+) -> Tensor:
     """Equation 3 for each pair [target, offset], as means over the pixels.
 
     `flows` are [target, offset, 2, read, phase]. They warp the true frames `moving` [target, offset, read,
@@ -44,7 +46,9 @@ def flow_loss(flows: Tensor, truth: Tensor, moving: Tensor, offsets: list[int], 
     inner = [offsets.index(o - np.sign(o)) if o - np.sign(o) in offsets else n for n, o in enumerate(offsets)]
     is_outer = flows.new_tensor(np.abs(offsets) > 1)[:, None, None, None]
     temporal = (flows - flows[:, inner] * is_outer).abs().mean((2, 3, 4))
-    return charbonnier(warped - truth[:, None]).mean((2, 3)) + 2 * (recipe.alpha * spatial + recipe.beta * temporal)
+    return charbonnier(warped - truth[:, None]).mean((2, 3)) + 2 * (
+        recipe.alpha * spatial + recipe.beta * temporal
+    )
 
 
 class GraftTask:
@@ -61,13 +65,19 @@ class GraftTask:
         total, count = len(source.images), min(self.recipe.frames, len(source.images))
         is_cyclic = count == total or rng.random() < 0.6  # the whole beat thinned, or a part of it
         steps = np.arange(count) * (total / count if is_cyclic else 1) * rng.choice([-1, 1])
-        images = source.images[(steps.round().astype(int) + rng.integers(total)) % total].abs().to(self.device)
+        images = (
+            source.images[(steps.round().astype(int) + rng.integers(total)) % total].abs().to(self.device)
+        )
         activity = blur(images.std(0), 3.0).cpu().double().numpy() ** 4 + 1e-30
-        centre = np.unravel_index(rng.choice(activity.size, p=activity.ravel() / activity.sum()), activity.shape)
+        centre = np.unravel_index(
+            rng.choice(activity.size, p=activity.ravel() / activity.sum()), activity.shape
+        )
         pixel = max(activity.shape) / _USUAL_SIDE * rng.uniform(0.7, 1.15)
         extent = pixel * np.array(self.recipe.size) / 2
         place = np.array(centre) + rng.normal(0, 6 * pixel, 2)
-        return augment.view(rng, images, self.recipe.size, place, extent, rng.uniform(0, 2 * np.pi)), is_cyclic
+        return augment.view(
+            rng, images, self.recipe.size, place, extent, rng.uniform(0, 2 * np.pi)
+        ), is_cyclic
 
     def example(self, rng: np.random.Generator, sources: Sequence[Source]) -> tuple[CineProblem, Tensor]:
         """An undersampled scan, and its true complex frames [frame, 1, read, phase] in units of the noise."""
@@ -75,7 +85,9 @@ class GraftTask:
         own = [source for source in sources if source.subject == subject]
         (frames, is_cyclic), size = self._true_frames(rng, own[rng.integers(len(own))]), self.recipe.size
         level, maps = rng.uniform(25, 150), augment.random_coils(rng, self.device, _COILS, size)
-        truth = (level * rng.uniform(0.6, 1.3) * frames * augment.random_phase(rng, self.device, size))[:, None]
+        truth = (level * rng.uniform(0.6, 1.3) * frames * augment.random_phase(rng, self.device, size))[
+            :, None
+        ]
         maps = maps * power(maps).sum(0).rsqrt()
         acceleration = np.exp(rng.uniform(*np.log(_ACCELERATIONS)))
         mask = variable_density_mask(len(frames), size[1], acceleration, int(rng.integers(2**31)))
@@ -90,7 +102,10 @@ class GraftTask:
     def losses(self, rng: np.random.Generator, is_validation: bool) -> Iterator[Tensor]:
         """Each round predicts flows from the current images, and solves equation 2 with them for the next."""
         recipe, (problem, truth) = self.recipe, self.example(rng, self.sources[is_validation])
-        estimator, true_frames = GraftFlow(self.network, problem.is_cyclic), truth[:, 0].abs() / problem.brightness
+        estimator, true_frames = (
+            GraftFlow(self.network, problem.is_cyclic),
+            truth[:, 0].abs() / problem.brightness,
+        )
         offsets = window_offsets(problem.frames, recipe.window, problem.is_cyclic)
         counts = torch.cat([problem.reaches(offset) for offset in offsets], 1)[..., 0, 0]
         images = last(plain_sense(problem, _ITERATIONS)).images
@@ -104,9 +119,15 @@ class GraftTask:
                     found = self.network(self.network.encode(frames), targets, groups)
                 flows[targets, members] = found.detach()
                 losses = flow_loss(found, true_frames[targets], true_frames[groups], run, recipe)
-                yield recipe.gamma ** (recipe.rounds - number) * (losses * counts[targets, members]).sum() / counts.sum()
+                yield (
+                    recipe.gamma ** (recipe.rounds - number)
+                    * (losses * counts[targets, members]).sum()
+                    / counts.sum()
+                )
             if number < recipe.rounds or recipe.learn_lambda:
-                images = yield from self._solve(problem, dict(zip(offsets, flows.unbind(1), strict=True)), images, truth)
+                images = yield from self._solve(
+                    problem, dict(zip(offsets, flows.unbind(1), strict=True)), images, truth
+                )
 
     def _solve(
         self, problem: CineProblem, flows: dict[int, Tensor], images: Tensor, truth: Tensor

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from napari_mcmr.errors import InputError
 from napari_mcmr.io.folders import whole_file
 from napari_mcmr.io.weights import read_tensors, save_network, write_tensors
-from napari_mcmr.training.recipes import Schedule
 
 CHECKPOINT, WEIGHTS, PLOT = "checkpoint.safetensors", "weights.safetensors", "loss.png"
 
@@ -25,6 +24,8 @@ History = list[tuple[int, float, float]]
 
 class Task(Protocol):
     network: Any
+    recipe: Any
+    """A `Schedule`."""
     subjects: list[str]
 
     def losses(self, rng: np.random.Generator, is_validation: bool) -> Iterator[Tensor]:
@@ -42,13 +43,14 @@ def _rate(step: int, steps: int) -> float:
     return min((step + 1) / (_WARM_UP * steps + 1), 1) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-def train(
-    task: Task, schedule: Schedule, folder: Path, progress: Callable[[int, float], None] | None = None
-) -> History:
+def train(task: Task, folder: Path, progress: Callable[[int, float], None] | None = None) -> History:
     """Train, or go on from the checkpoint in `folder`. It gets the weights and a plot of the loss too."""
-    network, history = task.network, []
+    network, schedule = task.network, task.recipe
+    history: History = []
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=schedule.weight_decay)
-    run = network.shape.model_dump(mode="json") | schedule.model_dump(mode="json") | {"subjects": task.subjects}
+    run = (
+        network.shape.model_dump(mode="json") | schedule.model_dump(mode="json") | {"subjects": task.subjects}
+    )
     if (folder / CHECKPOINT).exists():
         history = _resume(folder / CHECKPOINT, run, network, optimiser)
     else:  # a folder that cannot be written shows now
@@ -83,7 +85,9 @@ def validate(task: Task) -> float:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """bfloat16 has the range of float32, so the loss needs no scaling."""
-    return torch.autocast(device.type, torch.bfloat16, device.type == "cuda" and torch.cuda.is_bf16_supported())
+    return torch.autocast(
+        device.type, torch.bfloat16, device.type == "cuda" and torch.cuda.is_bf16_supported()
+    )
 
 
 def _save(folder: Path, run: dict[str, Any], network: Any, optimiser: Any, history: History) -> None:

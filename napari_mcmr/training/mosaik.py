@@ -27,7 +27,7 @@ _FINER = 1.5
 
 
 def paper_motion(rng: np.random.Generator, times: np.ndarray) -> np.ndarray:
-    """Poses [shot, 3] of 1 to 32 abrupt turns about points near the centre, as in the paper; and a little slip."""
+    """Poses [shot, 3] of 1 to 32 abrupt turns about points near the centre, as in the paper, with slip."""
     sigma, events = rng.choice(_SIGMAS_DEG), int(rng.integers(1, _MOST_EVENTS + 1))
     angles, pivots = rng.normal(0, sigma, events + 1), rng.normal(0, _PIVOT_MM, (events + 1, 2)) @ [1, 1j]
     shifts = pivots * (1 - np.exp(1j * np.deg2rad(angles)))
@@ -69,7 +69,7 @@ class MosaikTask:
 
     def examples(self, rng: np.random.Generator, sources: Sequence[Source]) -> tuple[Lines, np.ndarray]:
         """A batch on one protocol, which is a raw scan's own if it has echo trains, and its poses."""
-        shape, device, first = self.network.shape, self.device, sources[rng.integers(len(sources))]
+        shape, device, first = self.network.shape, self.device, sources[int(rng.integers(len(sources)))]
         if first.scan and first.scan.protocol.shots > 1:
             table, fov = first.scan.image_readouts(first.index), first.scan.geometry.grid_fov_mm
         else:
@@ -77,7 +77,9 @@ class MosaikTask:
         sources = [source for source in sources if source.scan is first.scan]
         times = table["time_s"][np.unique(table["shot"], return_index=True)[1]]
         table = np.sort(table[np.abs(table["line"]) <= shape.reach], order=["line", "time_s"])
-        numbers, shots = (torch.as_tensor(table[name].astype(np.int64), device=device) for name in ("line", "shot"))
+        numbers, shots = (
+            torch.as_tensor(table[name].astype(np.int64), device=device) for name in ("line", "shot")
+        )
         lines = Lines(torch.empty(0), numbers, shots, len(times), fov)
         sizes = np.array([shape.reads, 2 * np.abs(table["line"]).max()])
         grid = tuple((16 * np.ceil(_FINER * sizes / 16)).astype(int).tolist())
@@ -89,11 +91,18 @@ class MosaikTask:
             kspace = fit_centre(measure(head, maps, own, lines), [shape.reads])
             jitter = augment.noise(rng, kspace.new_empty(len(times)), rng.uniform(0, 0.05))
             gains = (jitter[shots] - (delays - delays.mean()) / rng.uniform(0.08, 0.4)).exp()
-            samples.append(kspace * gains[:, None, None] + augment.noise(rng, kspace, rng.uniform(0.002, 0.02)))
+            samples.append(
+                kspace * gains[:, None, None] + augment.noise(rng, kspace, rng.uniform(0.002, 0.02))
+            )
         return Lines(torch.stack(samples), numbers, shots, len(times), fov), poses
 
     def _still(
-        self, rng: np.random.Generator, source: Source, grid: augment.Shape, fov: tuple[float, float], coils: int
+        self,
+        rng: np.random.Generator,
+        source: Source,
+        grid: augment.Shape,
+        fov: tuple[float, float],
+        coils: int,
     ) -> tuple[Tensor, Tensor]:
         image = source.images.to(self.device)
         if source.maps is not None:

@@ -20,7 +20,10 @@ class Schedule(Stage):
 class MosaikRecipe(Schedule):
     batch: int = Field(8, ge=1, le=4096, description="Examples in a step.")
     later_passes: float = Field(
-        0.35, ge=0, le=1, description="Share of examples with most of their motion undone, as in a later pass."
+        0.35,
+        ge=0,
+        le=1,
+        description="Share of examples with most of their motion undone, as in a later pass.",
     )
     relative_loss: bool = Field(True, description="Weigh the squared error of slight motion up.")
 
@@ -28,7 +31,9 @@ class MosaikRecipe(Schedule):
 class GraftRecipe(Schedule):
     frames: int = Field(10, ge=4, le=200, description="Most frames in an example; longer cines are thinned.")
     size: tuple[int, int] = Field((48, 96), description="Pixels of an example along read and phase.")
-    window: int = Field(2, ge=0, le=200, description="Frames on each side of a target; 0 takes all N × N pairs.")
+    window: int = Field(
+        2, ge=0, le=200, description="Frames on each side of a target; 0 takes all N × N pairs."
+    )
     rounds: int = Field(3, ge=1, le=10, description="Unrolled rounds, which share their weights.")
     alpha: float = Field(0.012, ge=0, le=1e3, description="Weight of the flow's spatial smoothness.")
     beta: float = Field(0.003, ge=0, le=1e3, description="Weight of its smoothness along time.")

@@ -52,7 +52,9 @@ def load_sources(paths: Sequence[Path], kind: Kind, largest: int) -> list[Source
         if [other.name.partition(".")[0] for other in paths].count(subject) > 1:
             subject = f"{path.resolve().parent.name}/{subject}"
         if is_raw_file(path) and path.suffix.lower() not in (".npy", ".npz"):
-            sources += [source for scan in read_all(path) for source in _from_scan(subject, scan, kind, largest)]
+            sources += [
+                source for scan in read_all(path) for source in _from_scan(subject, scan, kind, largest)
+            ]
         else:
             sources += [_source(name, images, largest) for name, images in _from_images(subject, path, kind)]
     if not sources:
@@ -79,7 +81,9 @@ def _from_images(subject: str, path: Path, kind: Kind) -> Iterator[tuple[str, np
     """NIfTI and .npy are [read, phase, slice, frame]; the arrays of an .npz [slice or frame, read, phase]."""
     for name, volume in _arrays(path).items():
         if not 2 <= volume.ndim <= 3 + (kind == "cine") or not np.isfinite(volume).all():
-            raise InputError(f"{path.name} has an array of the shape {volume.shape}, or one that is not finite.")
+            raise InputError(
+                f"{path.name} has an array of the shape {volume.shape}, or one that is not finite."
+            )
         volume = np.abs(volume).astype(np.float32)
         if name:
             subject, volume = name.partition("_")[0], np.moveaxis(volume, 0, -1)
@@ -101,8 +105,10 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def _from_scan(subject: str, scan: Scan, kind: Kind, largest: int) -> Iterator[Source]:
-    if scan.kind != kind or (kind == "cine" and scan.protocol.acceleration > 1.7):
-        raise InputError(f"{subject} is not a {'fully sampled cine' if kind == 'cine' else 'still TSE scan'}.")
+    if scan.kind != kind or (kind == "cine" and not scan.protocol.is_fully_sampled):
+        raise InputError(
+            f"{subject} is not a {'fully sampled cine' if kind == 'cine' else 'still TSE scan'}."
+        )
     for index in range(scan.geometry.slices):
         data = prepare(scan, index, CoilSettings(virtual_coils=16), torch.device("cpu"))
         if not data.is_blank:

@@ -57,7 +57,7 @@ class Edits:
 
     def filled(self, shots: set[Shot], how: Fill, applied: Callable[[int], Motion]) -> Self:
         """The shots hold the pose before them, run straight between their neighbours, or go to zero."""
-        poses = {}
+        poses: dict[Shot, np.ndarray] = {}
         for index in {index for index, _ in shots}:
             motion, chosen = applied(index), sorted(shot for own, shot in shots if own == index)
             known = np.setdiff1d(np.flatnonzero(motion.weights), chosen)

@@ -9,19 +9,19 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from napari_mcmr.evaluation.truth import Score, score
 from napari_mcmr.io import locations
 from napari_mcmr.io.folders import check_target, whole_folder
 from napari_mcmr.motion import Motion
 from napari_mcmr.numerics.devices import choose_device
 from napari_mcmr.outcome import Estimate, Preview, SliceResult
-from napari_mcmr.pipeline import Pipeline, slice_order
+from napari_mcmr.pipeline import Pipeline, prior_for, slice_order, waves
 from napari_mcmr.result import Result
-from napari_mcmr.rigid.timeline import Timeline
+from napari_mcmr.rigid.timeline import Prior
 from napari_mcmr.settings import Exports, Settings
 from napari_mcmr.workbench.documents import Document, write_edits
 from napari_mcmr.workbench.edits import Edits
 from napari_mcmr.workbench.runner import Job, Update
-from napari_mcmr.workbench.truth import Score, score
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Request:
     def recipe(self, index: int) -> object:
         """Equal recipes give equal images of a slice."""
         settings = self.settings
-        return settings.coils, settings.motion.method, settings.cine, settings.image, self.motion(index)
+        return settings.coils, settings.motion, settings.cine, settings.image, self.motion(index)
 
 
 class Receiver(Protocol):
@@ -119,15 +119,14 @@ class Jobs:
         request = self.request
         if self.document.protocol.kind == "cine" or request.raw_motion(index) is not None:
             return
-        if not request.estimates and index != (middle := slice_order(self.pipeline.scan)[0]):
-            yield from self._estimate(middle, done, total)
-        trusted = {
-            self.pipeline.height_mm(own): estimate.motion
-            for own, estimate in request.estimates.items()
-            if estimate.is_trusted
-        }
-        self.pipeline.timeline = Timeline(trusted)
-        stage = self.pipeline.estimate(index, request.settings, choose_device(self.device_name))
+        order = slice_order(self.pipeline.scan)
+        if not request.estimates and index != order[0]:
+            yield from self._estimate(order[0], done, total)
+        # As in a fresh run, a slice learns only from the waves before its own.
+        earlier = order[: order.index(next(wave[0] for wave in waves(order) if index in wave))]
+        known = {own: request.estimates[own] for own in earlier if own in request.estimates}
+        prior = prior_for(self.pipeline.scan, index, known or request.estimates)
+        stage = self.pipeline.estimate(index, request.settings, choose_device(self.device_name), prior)
         request.estimates[index] = yield from self._relay(stage, index, done, total)
         yield partial(self.receiver.take_estimate, index, request.estimates[index])
 
@@ -152,9 +151,10 @@ class Jobs:
             yield None
 
     def estimate_again(self, index: int) -> Job:
-        stage = self.pipeline.estimate(
-            index, self.request.settings, choose_device(self.device_name), self.request.motion(index)
-        )
+        motion = self.request.motion(index)
+        assert motion is not None
+        settings = self.request.settings.replace(method="joint", start="timeline")  # a network takes no start
+        stage = self.pipeline.estimate(index, settings, choose_device(self.device_name), Prior.around(motion))
         estimate = yield from self._relay(stage, index, 0, 1)
         yield partial(self.receiver.take_new_estimate, index, estimate)
 

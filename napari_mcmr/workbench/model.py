@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from napari_mcmr.errors import InputError
+from napari_mcmr.evaluation.truth import Score
 from napari_mcmr.io.folders import whole_file
 from napari_mcmr.io.motion_table import read_motion, write_motion
 from napari_mcmr.motion import Motion
@@ -23,7 +24,6 @@ from napari_mcmr.workbench.edits import Edits, Fill, Shot
 from napari_mcmr.workbench.jobs import Jobs, Request
 from napari_mcmr.workbench.runner import Job, Runner
 from napari_mcmr.workbench.stacks import Stacks
-from napari_mcmr.workbench.truth import Score
 
 Topic = Literal["images", "motion", "results", "settings", "selection", "slice", "stacks", "sweep"]
 Task = Literal["reading", "warming", "one slice", "all slices", "saving"]

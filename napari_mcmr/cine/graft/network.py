@@ -39,6 +39,7 @@ class Graft(nn.Module):
         self.mask = convolution(hidden, 9 * STRIDE**2, 1)
         self.log_lambda = nn.Parameter(torch.full((), math.log(PAPER_LAMBDA)))
         """λ of equation 2. It stays as it is unless training is asked to learn it."""
+        assert self.mask.bias is not None
         with torch.no_grad():  # upsampling starts out as smooth interpolation
             distance = torch.arange(-1, 2) - (torch.arange(STRIDE)[:, None] + 0.5) / STRIDE + 0.5
             self.mask.bias.copy_(-2.5 * (distance[:, None, :, None] ** 2 + distance[:, None] ** 2).flatten())
@@ -52,9 +53,11 @@ class Graft(nn.Module):
         return Encoded(padded, features, self.context(centred), frames.shape[1:])
 
     def forward(self, encoded: Encoded, targets: Tensor, groups: Tensor) -> Tensor:
-        """[target, member, 2, read, phase]: where the pixels of `targets` are in `groups` [target, member]."""
+        """[target, member, 2, read, phase]: from `targets` to the frames `groups` [target, member]."""
         fixed, moving, shape = targets.repeat_interleave(groups.shape[1]), groups.flatten(), self.shape
-        likeness = parts.Correlations(encoded.features[fixed], encoded.features[moving], shape.levels, shape.radius)
+        likeness = parts.Correlations(
+            encoded.features[fixed], encoded.features[moving], shape.levels, shape.radius
+        )
         hidden, context = encoded.context[fixed].contiguous(memory_format=torch.channels_last).chunk(2, 1)
         hidden, flow = hidden.tanh(), encoded.frames.new_zeros(len(fixed), 2, *hidden.shape[2:])
         for _ in range(shape.updates):

@@ -15,7 +15,9 @@ def convolution(inputs: int, outputs: int, size: int = 3) -> nn.Conv2d:
 
 class Residual(nn.Sequential):
     def __init__(self, channels: int) -> None:
-        super().__init__(nn.ReLU(), convolution(channels, channels), nn.ReLU(), convolution(channels, channels))
+        super().__init__(
+            nn.ReLU(), convolution(channels, channels), nn.ReLU(), convolution(channels, channels)
+        )
 
     def forward(self, values: Tensor) -> Tensor:
         return values + super().forward(values)
@@ -45,7 +47,9 @@ class Correlations:
             moving = functional.avg_pool2d(moving, 2, ceil_mode=True)
         steps = torch.arange(-radius, radius + 1.0, device=fixed.device)
         self.window = torch.cartesian_prod(steps, steps)
-        self.cells = torch.cartesian_prod(*(torch.arange(n + 0.0, device=fixed.device) for n in fixed.shape[2:]))
+        self.cells = torch.cartesian_prod(
+            *(torch.arange(n + 0.0, device=fixed.device) for n in fixed.shape[2:])
+        )
 
     def around(self, flow: Tensor) -> Tensor:
         """[pair, level and window, read, phase]: the likeness near where the flow points."""
@@ -57,7 +61,7 @@ class Correlations:
 
 
 def gradient_cues(fixed: Tensor, moving: Tensor, flow: Tensor) -> Tensor:
-    """[pair, 4, read, phase]: the step in pixels that brightness gradients suggest, their strength, the misfit."""
+    """[pair, 4, read, phase]: the step in pixels that the gradients suggest, their strength, the misfit."""
     warped = resample(moving, STRIDE * functional.interpolate(flow, scale_factor=STRIDE, mode="bilinear"))
     (down, across), error = torch.gradient((warped + fixed) / 2, dim=(2, 3)), fixed - warped
     products = [down * down, across * across, down * across, down * error, across * error, error * error]
@@ -71,7 +75,10 @@ def gradient_cues(fixed: Tensor, moving: Tensor, flow: Tensor) -> Tensor:
 class ConvGru(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.gates, self.candidate = convolution(2 * channels, 2 * channels), convolution(2 * channels, channels)
+        self.gates, self.candidate = (
+            convolution(2 * channels, 2 * channels),
+            convolution(2 * channels, channels),
+        )
 
     def forward(self, hidden: Tensor, inputs: Tensor) -> Tensor:
         update, reset = self.gates(torch.cat([hidden, inputs], 1)).sigmoid().chunk(2, 1)

@@ -21,4 +21,4 @@ def predict(network: Mosaik, lines: Lines, times: np.ndarray, passes: int) -> It
         seen = undo(lines, torch.tensor(poses[None]).to(lines.samples.real)) if number else lines
         step = np.nan_to_num(lines.by_shot(network(seen))[0].cpu().double().numpy())
         poses = compose(poses, interpolate(times, times[is_seen], step[is_seen]))
-        yield Motion(times, poses, np.ones(len(times)))
+        yield Motion.of_poses(times, poses)

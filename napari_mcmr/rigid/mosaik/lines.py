@@ -1,7 +1,6 @@
 """The centre of k-space as the network gets it: a sequence of lines, in batches that share one protocol."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
@@ -28,14 +27,14 @@ class Lines:
     """A separate reference scan."""
 
     @classmethod
-    def of(cls, scan: Scan, index: int, shape: MosaikShape, device: torch.device) -> Self:
+    def of(cls, scan: Scan, index: int, shape: MosaikShape, device: torch.device) -> "Lines":
         rows = scan.rows(index)
         rows = rows[np.abs(scan.readouts["line"][rows]) <= shape.reach]
         rows = rows[np.argsort(scan.readouts["line"][rows], kind="stable")]
         samples = fit_centre(to_kspace(load_hybrid(scan, rows, device), [-1]), [shape.reads])
         samples /= torch.view_as_real(samples).abs().max().clamp(min=1e-30)
 
-        def part(is_own: np.ndarray, reference: "Lines | None" = None) -> Self:
+        def part(is_own: np.ndarray, reference: "Lines | None" = None) -> "Lines":
             columns = (scan.readouts[name][rows][is_own].astype(np.int64) for name in ("line", "shot"))
             numbers, shots = (torch.as_tensor(column, device=device) for column in columns)
             own = samples[torch.as_tensor(is_own, device=device)][None]

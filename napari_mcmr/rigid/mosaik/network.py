@@ -26,7 +26,7 @@ def _branch(channels: int, shape: MosaikShape) -> nn.Sequential:
 
 
 class Embedding(nn.Module):
-    """Decoupled representation merging: a branch for each kind of input, and a channel out for each branch."""
+    """Decoupled representation merging: a branch for each kind of input, merged into a few channels."""
 
     def __init__(self, groups: list[int], shape: MosaikShape) -> None:
         super().__init__()
@@ -52,7 +52,10 @@ class ConvolutionalLayer(nn.Module):
 class RecurrentLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm, self.gru = nn.LayerNorm(width), nn.GRU(width, width // 2, batch_first=True, bidirectional=True)
+        self.norm, self.gru = (
+            nn.LayerNorm(width),
+            nn.GRU(width, width // 2, batch_first=True, bidirectional=True),
+        )
 
     def forward(self, tokens: Tensor) -> Tensor:
         return tokens + self.gru(self.norm(tokens))[0]

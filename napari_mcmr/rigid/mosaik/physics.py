@@ -32,7 +32,7 @@ def _apply(kernel: Tensor, samples: Tensor) -> Tensor:
 
 
 def _fit(sources: Tensor, targets: Tensor, numbers: Tensor) -> Tensor:
-    """The kernel that best turns each source line into its target. The centre gets no more say than the rest."""
+    """The kernel that best turns each source line into its target. The strong centre is weighed down."""
     weights = functional.pad(_radius(numbers, sources.shape[3])[:, 1:-1] + 3, (1, 1))[..., None]
     left, right = ((part * weights).flatten(1, 2) for part in (_taps(sources), targets.mT))
     gram = left.mH @ left
@@ -68,7 +68,9 @@ def _turning(lines: Lines, kernel: Tensor, samples: Tensor) -> Tensor:
 def _frequencies(lines: Lines) -> tuple[Tensor, Tensor]:
     """Radians for each mm along read and phase, to multiply samples with."""
     read = centred(lines.samples.shape[3], lines.samples.device)
-    return 2 * torch.pi / lines.fov_mm[0] * read, 2 * torch.pi / lines.fov_mm[1] * lines.numbers[:, None, None]
+    return 2 * torch.pi / lines.fov_mm[0] * read, 2 * torch.pi / lines.fov_mm[1] * lines.numbers[
+        :, None, None
+    ]
 
 
 def _compressed(lines: Lines) -> Lines:
@@ -120,18 +122,25 @@ def physics_channels(lines: Lines) -> tuple[Tensor, Tensor]:
         gaps, predicted = lines.numbers - lines.numbers[neighbours], samples.clone()
         is_linked = gaps.abs() <= _WIDEST_GAP
         for gap in gaps[is_linked].unique().tolist():
-            rows = (is_measured & is_measured.roll(-gap) & ((positions + gap).abs() <= positions[-1])).nonzero()
+            rows = (
+                is_measured & is_measured.roll(-gap) & ((positions + gap).abs() <= positions[-1])
+            ).nonzero()
             kernel = _fit(grid[:, rows[:, 0]], grid[:, rows[:, 0] + gap], positions[rows[:, 0]])
             predicted[:, gaps == gap] = _apply(kernel, samples[:, neighbours[gaps == gap]])
         misfit = samples - predicted
         size = _local_mean(power(misfit).sum(2)) + 0.003 * signal
-        pull = torch.einsum("eplrc,elrc->elrp", changes, torch.view_as_real(misfit.mT.contiguous()).flatten(3))
+        pull = torch.einsum(
+            "eplrc,elrc->elrp", changes, torch.view_as_real(misfit.mT.contiguous()).flatten(3)
+        )
         usual = information.diagonal(0, 3, 4).mean(2, keepdim=True) + 1e-30
         channels.append(torch.asinh(pull / (size[..., None] * usual).sqrt()).permute(0, 3, 1, 2))
         sizes.append((size / signal).log() / 3)
-        links, weights = lines.membership - lines.membership[neighbours], is_inside * is_linked[:, None] / size[:, None]
+        links, weights = (
+            lines.membership - lines.membership[neighbours],
+            is_inside * is_linked[:, None] / size[:, None],
+        )
         by_line = torch.einsum("exlr,elrpq->exlpq", weights, information)
         matrix = matrix + torch.einsum("ls,lt,exlpq->exsptq", links, links, by_line).flatten(4).flatten(2, 3)
         vector = vector + torch.einsum("ls,exlp->exsp", links, torch.einsum("exlr,elrp->exlp", weights, pull))
     poses = torch.linalg.solve_ex(matrix, vector.flatten(2)).result.view_as(vector)
-    return torch.cat([*channels, sum(sizes)[:, None] / 2], 1), poses.transpose(1, 2).flatten(2)
+    return torch.cat([*channels, (sizes[0] + sizes[1])[:, None] / 2], 1), poses.transpose(1, 2).flatten(2)

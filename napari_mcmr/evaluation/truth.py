@@ -9,7 +9,6 @@ from napari_mcmr.outcome import SliceResult
 from napari_mcmr.quality import psnr, ssim
 from napari_mcmr.rigid.timeline import typical_pose
 from napari_mcmr.simulate.common import Simulation
-from napari_mcmr.simulate.physics import move
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +24,10 @@ class Score:
 def score(truth: Simulation, index: int, result: SliceResult) -> Score:
     image, poses = truth.image(index), None
     if result.motion is not None:
-        geometry, true_poses = truth.scan.geometry, truth.motion[index].poses
+        true_poses = truth.motion[index].poses
         offsets = compose(invert(result.motion.poses), true_poses)
         is_still = result.motion.is_still
         pose = typical_pose(offsets, result.motion.weights) if is_still else np.median(offsets, 0)
-        fov = geometry.matrix[0] * geometry.spacing_mm[0], geometry.matrix[1] * geometry.spacing_mm[1]
-        image, poses = np.abs(move(image, pose, fov)), compose(true_poses, invert(pose))
+        image, poses = truth.image_in_pose(index, pose), compose(true_poses, invert(pose))
     found = np.abs(result.corrected)
     return Score(image, poses, psnr(found, image), ssim(found, image))

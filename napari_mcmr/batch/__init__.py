@@ -1,0 +1,1 @@
+"""A whole study: which scans are due, their run on a cluster, and the page that ranks them."""
