@@ -79,6 +79,8 @@ class Protocol(BaseModel):
     gating: Literal["retrospective", "prospective", "real-time"] | None = None
     acceleration: float
     has_noise_scan: bool
+    is_order_known: bool = True
+    """False if the shots are assumed or given, and not read from the file."""
     repetition_time_ms: float | None = None
     echo_time_ms: float | None = None
     echo_train_length: int = 1

@@ -293,8 +293,9 @@ def _read_toml(path: Path) -> dict[str, Any]:
     for key, entry in document.items():
         for name, value in entry.items() if isinstance(entry, dict) else [(key, entry)]:
             name = name.lower().replace("-", "_")
-            if values.setdefault(name, value) != value:
+            if name in values and values[name] != value:
                 raise InputError(f"{path.name} gives {name} two different values.")
+            values[name] = value
     if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise InputError(
             f"{path.name} has format version {version!r}, and this napari-mcmr reads {FORMAT_VERSION}."

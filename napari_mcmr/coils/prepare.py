@@ -35,6 +35,7 @@ class SliceData:
     """The file's largest sample. Dividing by it keeps squares within single precision."""
     fov_mm: tuple[float, float]
     echo_extent: tuple[float, float]
+    is_order_known: bool = True
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -122,4 +123,5 @@ def prepare(scan: Scan, index: int, settings: CoilSettings, device: torch.device
         unit,
         scan.geometry.grid_fov_mm,
         scan.echo_extent,
+        scan.protocol.is_order_known,
     )

@@ -148,6 +148,7 @@ def _scan(
         gating=(settings.gating or frames.gating) if frames else None,
         acceleration=layout.grid[1] * frame_count / measured,
         has_noise_scan=len(noise) > 0,
+        is_order_known=header.has_order and bool(rows["stamp"].any()),
         repetition_time_ms=header.repetition_time_ms,
         echo_time_ms=echo_times[first["contrast"]] if first["contrast"] < len(echo_times) else None,
         echo_train_length=np.bincount(slices[0]["shot"]).max() if readouts["shot"].any() else 1,

@@ -19,7 +19,7 @@ class Xml:
     def parse(cls, text: bytes | str) -> "Xml":
         check_limit("bytes of header", len(text))
         try:
-            return cls(ElementTree.fromstring(text))
+            return cls(ElementTree.fromstring(text.strip()))
         except ElementTree.ParseError as error:
             raise InputError(f"The XML header is damaged: {error}.") from None
 

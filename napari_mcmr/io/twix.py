@@ -82,7 +82,8 @@ def _walk(file: BinaryIO, start: int, is_new: bool) -> tuple[np.ndarray, np.ndar
     file.seek(start)
     protocol_size = int.from_bytes(file.read(4), "little")
     check_limit("bytes of header", protocol_size)
-    position, blocks = start + protocol_size, []
+    position = start + protocol_size
+    blocks: list[bytes] = []
     offsets: list[int] = []
     while position + size <= file_size:
         file.seek(position)

@@ -9,6 +9,9 @@ from torch import Tensor
 from napari_mcmr.coils.prepare import SliceData
 from napari_mcmr.motion import Motion, displacement_mm, interpolate
 from napari_mcmr.outcome import Estimate, Preview
+from napari_mcmr.quality import entropy
+from napari_mcmr.numerics.filters import power
+from napari_mcmr.rigid import maps
 from napari_mcmr.rigid.gauss_newton import gauss_newton_step
 from napari_mcmr.rigid.maps import STIFF, SUPPLE
 from napari_mcmr.rigid.model import Level, Model, State
@@ -18,6 +21,7 @@ from napari_mcmr.settings import MotionSettings
 
 _LEAST_MOTION_PX = 0.1
 _LEAST_EXPLAINED = 0.15
+_LEAST_SHARPENING = 0.002
 _REJECTED_BELOW = 0.05
 
 
@@ -93,7 +97,7 @@ def _held_still(data: SliceData, level: Level, state: State, motion: Motion, pri
     """Do no harm: one pose throughout, if the motion is too small to matter or explains too little."""
     least_mm = _LEAST_MOTION_PX * min(np.divide(data.fov_mm, data.grid))
     is_small = motion.extent_mm < least_mm
-    if not is_small and _explains_more(level, state, is_expected=not prior.is_blind):
+    if not is_small and _explains_more(level, state, not prior.is_blind, data.is_order_known):
         return None
     pose = typical_pose(motion.poses if is_small else prior.poses, motion.weights)
     held = Motion.still(motion.times, pose * (displacement_mm(pose) > least_mm))
@@ -109,12 +113,22 @@ def _as_motion(state: State, level: Level, times: np.ndarray, prior: Prior) -> M
     return Motion(times, poses, weights)
 
 
-def _explains_more(level: Level, state: State, is_expected: bool) -> bool:
-    """Whether the motion explains a fair share of what a still head with fitted gains and maps does not."""
+def _entropy(state: State) -> float:
+    shape = state.image.shape[0], state.image.shape[1]
+    return entropy((power(maps.images(state.maps, shape)).sum(0) * power(state.image)).sqrt().cpu().numpy())
+
+
+def _explains_more(level: Level, state: State, is_expected: bool, is_order_known: bool) -> bool:
+    """Whether the motion explains a fair share of what a still head with fitted gains and maps does not.
+
+    Shots that are only assumed can fit the samples better with a worse image, so they must sharpen it too.
+    """
     pose = typical_pose(state.poses, state.weights)
     still = replace(state, poses=np.tile(pose, (len(state.poses), 1)))
     for _ in range(2):
         still = gauss_newton_step(Model(level, still), None, 6, 10 * SUPPLE)
+    if not is_order_known and _entropy(state) > (1 - _LEAST_SHARPENING) * _entropy(still):
+        return False
     with_motion, without = (Model(level, fit).line_misfits().sum(1) @ state.weights for fit in (state, still))
     noise = level.window.sum((1, 2, 3)).cpu().numpy() @ state.weights * (level.samples.shape[-1] - 1)
     by_chance = 0 if is_expected else 10 * len(state.poses)

@@ -34,6 +34,8 @@ from napari_mcmr.settings import ImageSettings, MotionSettings, Settings
 _SOME_MISFIT = 0.05
 """Unexplained share of the signal above which a correction must have removed a fair part."""
 
+_WORST_GAIN_PERCENT = -0.5
+
 
 class RigidSlice:
     def __init__(self, scan: Scan, index: int, data: SliceData) -> None:
@@ -128,6 +130,7 @@ class RigidSlice:
             [before.residuals.mean(), np.average(after.residuals, weights=motion.weights[shots])]
         )
         misfit_before, misfit_after = map(self.data.unexplained, residuals)
+        gain = entropy_gain_percent(np.abs(before.image), np.abs(after.image))
         verdict: Verdict
         if self.obstacle:
             verdict = self.obstacle
@@ -136,18 +139,19 @@ class RigidSlice:
         elif misfit_after > GROSS_MISFIT:
             verdict = "motion remains"
         elif motion.is_still:
-            verdict = "no motion found"
+            is_doubtful = misfit_after > _SOME_MISFIT and not self.data.is_order_known
+            verdict = "motion remains" if is_doubtful else "no motion found"
         else:
             is_poor = (
                 misfit_after > max(_SOME_MISFIT, 0.9 * misfit_before) or residuals[1] > 1.02 * residuals[0]
             )
-            verdict = "motion remains" if is_poor else "corrected"
+            verdict = "motion remains" if is_poor or gain < _WORST_GAIN_PERCENT else "corrected"
         return Figures(
             slice=self.index,
             verdict=verdict,
             residual_before=residuals[0] ** 0.5,
             residual_after=residuals[1] ** 0.5,
-            entropy_gain_percent=entropy_gain_percent(np.abs(before.image), np.abs(after.image)),
+            entropy_gain_percent=gain,
             signal_to_noise=self.data.level,
             motion_mm=motion.extent_mm,
             rejected_shots=int((motion.weights == 0).sum()),

@@ -1,0 +1,116 @@
+import threading
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from napari_mcmr import InputError, correct
+from napari_mcmr.architectures import GraftShape, MosaikShape
+from napari_mcmr.cine.flow import ClassicalFlow
+from napari_mcmr.cine.joint import joint
+from napari_mcmr.cine.problem import CineProblem
+from napari_mcmr.coils.prepare import prepare
+from napari_mcmr.coils.sense import first_image
+from napari_mcmr.numerics.solver import finish, last, minimise
+from napari_mcmr.numerics.splitting import admm, proximal_gradient
+from napari_mcmr.outcome import Preview
+from napari_mcmr.rigid.reconstruct import penalty, pose_problem
+from napari_mcmr.settings import CoilSettings, ImageSettings
+from napari_mcmr.slices import SliceRunner
+from napari_mcmr.training.graft import GraftTask
+from napari_mcmr.training.mosaik import MosaikTask
+from napari_mcmr.training.recipes import GraftRecipe, MosaikRecipe
+from napari_mcmr.training.subjects import Source
+
+from helpers import CPU, difference, pose_error
+
+CASES = [
+    ("head", {}),
+    ("head", {"method": "mosaik", "solver": "admm"}),
+    ("head", {"operator": "nufft", "solver": "proximal"}),
+    ("heart", {"rounds": 2}),
+    ("heart", {"method": "unrolled", "rounds": 1, "window": 1}),
+]
+
+
+@pytest.mark.parametrize(("name", "settings"), CASES)
+def test_no_tensor_is_made_on_the_default_device(request, name, settings):
+    """With `meta` as the default, a tensor that ignores the chosen device fails, as it would on a GPU."""
+    scan = request.getfixturevalue(name).scan
+    with torch.device("meta"):
+        result = correct(scan, device="cpu", slices=[0], **settings)
+    assert result.figures[0].residual_after < 2
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_training_steps_stay_on_their_device(heart, device):
+    sources = [Source(name, torch.tensor(heart.image(0), dtype=torch.float32)) for name in "ab"]
+    stills = [Source(source.subject, source.images[:1]) for source in sources]
+    mosaik = MosaikTask(MosaikShape(), MosaikRecipe(batch=1, later_passes=1), stills, torch.device(device))
+    recipe = GraftRecipe(frames=4, size=(24, 32), rounds=1, learn_lambda=True)
+    for task in (mosaik, GraftTask(GraftShape(), recipe, sources, torch.device(device))):
+        with torch.device("meta"):
+            losses = list(task.losses(np.random.default_rng(0), False))
+        assert all(loss.device.type == device and loss.isfinite() for loss in losses)
+
+
+class NoReadingBack(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        assert not any(name in str(function) for name in ("_local_scalar_dense", "nonzero", "unique", "lift_fresh"))
+        return function(*args, **(kwargs or {}))
+
+
+def test_solver_loops_never_wait_for_the_device(head, heart):
+    data = prepare(head.scan, 1, CoilSettings(), CPU)
+    problem = finish(pose_problem(data, first_image(data), head.motion[1], "exact"))
+    equations = problem.normal, problem.right_hand_side
+    cine = joint(CineProblem(prepare(heart.scan, 0, CoilSettings(), CPU), 8, True), ClassicalFlow(2.5, True), 1, 1, 6)
+    for _ in range(7):  # into the round that has a flow
+        next(cine)
+    with NoReadingBack():
+        solvers = [cine, minimise(*equations, penalty(data, ImageSettings()), 3, problem.start, problem.precondition)]
+        solvers += [solver(*equations, 0.1, 2, problem.start) for solver in (admm, proximal_gradient)]
+        changes = [last(solver).change for solver in solvers]
+    assert all(0 < change < 1 for change in changes)
+
+
+def test_slices_side_by_side_give_what_they_give_one_by_one(head, monkeypatch):
+    results = []
+    for count in (1, 2):
+        monkeypatch.setattr("napari_mcmr.pipeline.slices_at_once", lambda *_, count=count: count)
+        results.append(correct(head.scan, device="cpu"))
+    assert difference(results[0].corrected, results[1].corrected) < 1e-3
+
+
+@pytest.mark.parametrize(("room", "last_device"), [(2, "cuda"), (0, "cpu")])
+def test_a_full_gpu_takes_smaller_batches_and_at_last_the_cpu(room, last_device, monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "stream", lambda stream: threading.Lock())
+    runner = SliceRunner(torch.device("cuda"), 8, lambda *_: None)
+
+    def work(index, device):
+        yield Preview("Working", 0.5)
+        if device.type == "cuda" and runner.at_once > room:
+            raise torch.cuda.OutOfMemoryError
+        return device.type
+
+    assert runner.run(work, range(8)) == dict.fromkeys(range(8), last_device)
+    assert "4 slices at once" in caplog.text
+    assert ("the CPU takes over" in caplog.text) == (last_device == "cpu")
+
+
+@pytest.mark.parametrize("name", ["cuda:99", "mps", "gpu"])
+def test_a_device_that_is_not_there_is_refused(head, name):
+    with pytest.raises(InputError, match=name):
+        correct(head.scan, device=name)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("name", "settings"), CASES)
+def test_cuda_gives_the_cpus_result(request, name, settings):
+    run = partial(correct, request.getfixturevalue(name).scan, **settings)
+    ours, expected = run(device="cuda"), run(device="cpu")
+    assert difference(ours.corrected, expected.corrected) < 0.01
+    assert all(pose_error(ours.motion[n].poses, motion.poses) < 0.02 for n, motion in expected.motion.items())

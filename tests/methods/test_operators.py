@@ -1,0 +1,128 @@
+"""Each operator against an answer that was worked out another way, and against its own adjoint."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from napari_mcmr import Motion
+from napari_mcmr.cine.warp import Warp, exponentiate, jacobian_determinant
+from napari_mcmr.cine.flow import unfolded
+from napari_mcmr.coils.prepare import SliceData, prepare
+from napari_mcmr.coils.sense import Sense
+from napari_mcmr.motion import compose, invert
+from napari_mcmr.rigid import maps as smooth_maps
+from napari_mcmr.rigid.model import Level, Model, State
+from napari_mcmr.rigid.nufft import NufftProblem
+from napari_mcmr.rigid.operator import TAPS, move
+from napari_mcmr.scan import READOUT
+from napari_mcmr.settings import CoilSettings
+from napari_mcmr.simulate.physics import coil_maps
+
+import raw_files as raw
+from helpers import CPU, difference, inner, random_complex
+
+FOV = (200.0, 170.0)
+
+
+def blobs(shape, pose=(0, 0, 0)):
+    """Two Gaussians, evaluated exactly in any pose: turned from read towards phase, and then shifted."""
+    read, phase = np.meshgrid(*[(np.arange(n) - n // 2) * f / n for n, f in zip(shape, FOV, strict=True)], indexing="ij")
+    centres = np.array([30 + 5j, -12 - 28j]) * np.exp(1j * np.deg2rad(pose[0])) + pose[1] + 1j * pose[2]
+    first, second = (np.exp(-(np.abs(read + 1j * phase - centre) ** 2) / 130) for centre in centres)
+    return torch.tensor(first + 0.5j * second, dtype=torch.complex64)
+
+
+def moving_scan(seed, shape, maps):
+    """Random lines in random shots, some of them twice, measured from the exact blobs by a plain FFT."""
+    rng = np.random.default_rng(seed)
+    readouts, poses = np.zeros(70, READOUT), rng.normal(0, 4, (5, 3))
+    readouts["line"], readouts["shot"] = rng.integers(-shape[1] // 2 + 1, shape[1] // 2, 70), np.arange(70) // 15
+    samples = [
+        raw.transform((maps * blobs(shape, poses[shot])).numpy(), [-1])[..., line + shape[1] // 2]
+        for line, shot in readouts[["line", "shot"]]
+    ]
+    samples = torch.tensor(np.array(samples), dtype=torch.complex64)
+    return SliceData(samples, readouts, maps[None], torch.eye(len(maps)) + 0j, 50, 1, FOV, (1, 1)), poses
+
+
+@pytest.mark.parametrize("shape", [(64, 48), (57, 63)])
+@pytest.mark.parametrize("pose", [(0, 0, 0), (20, 0, 0), (0, 7.3, 0), (0, 0, -4.1), (-11, 3, 5)])
+def test_moving_an_image_gives_the_exact_answer(shape, pose):
+    assert difference(move(blobs(shape), np.array(pose, float), FOV), blobs(shape, pose)) < 1e-3
+
+
+def test_poses_compose_as_the_movements_do():
+    first, second = np.array([9.0, 4, -2]), np.array([-15.0, 1, 6])
+    assert difference(move(blobs((64, 48), first), second, FOV), blobs((64, 48), compose(second, first))) < 1e-3
+    assert compose(first, invert(first)) == pytest.approx(0)
+
+
+@pytest.mark.parametrize(("seed", "shape"), [(0, (64, 48)), (1, (57, 63))])
+def test_the_head_moves_and_the_coils_stay(seed, shape):
+    coefficients = random_complex(seed, smooth_maps.WAVES, TAPS, 3)
+    coefficients[4:] = coefficients[:, :8] = coefficients[:, -8:] = 0
+    data, poses = moving_scan(seed, shape, smooth_maps.images(coefficients, shape))
+    level = Level.of(data, shape)
+    model = Model(level, State(blobs(shape), coefficients, poses, torch.ones(5) + 0j, np.ones(5)))
+    is_real = level.readouts >= 0
+    assert difference(model.sample(blobs(shape))[:, is_real], level.samples[:, is_real]) < 1e-3
+    image, samples = random_complex(2, *shape), random_complex(3, *level.samples.shape)
+    assert inner(model.sample(image), samples) == pytest.approx(inner(image, model.spread(samples)), rel=1e-3)
+
+
+def test_the_papers_operator_agrees_where_the_coils_cannot_matter():
+    shape = (64, 48)
+    data, poses = moving_scan(0, shape, torch.tensor([0.6, 0.8j])[:, None, None].expand(2, *shape))
+    problem = NufftProblem(data, blobs(shape), Motion.of_poses(np.arange(5), poses))
+    assert difference(problem.sample(blobs(shape)), problem.samples) < 0.01
+    assert difference(problem.normal(blobs(shape)), problem.right_hand_side) < 0.01
+    coefficients = torch.zeros(smooth_maps.WAVES, TAPS, 2) + 0j
+    coefficients[0, TAPS // 2] = data.maps[0, :, 0, 0]
+    level = Level.of(data, shape)
+    exact = Model(level, State(blobs(shape), coefficients, poses, torch.ones(5) + 0j, np.ones(5)))
+    samples = level.samples * torch.tensor(level.readouts >= 0)[..., None]
+    assert difference(problem.right_hand_side, exact.spread(samples)) < 0.01
+
+
+@pytest.mark.parametrize(("lines", "size", "sets"), [(6, 21, 1), (150, 64, 2)], ids=["matrix", "fft"])
+def test_sense_is_maps_a_transform_and_a_count_of_each_line(lines, size, sets):
+    rng, readouts = np.random.default_rng(0), np.zeros(2 * lines, READOUT)
+    readouts["line"], readouts["frame"] = rng.integers(0, size, 2 * lines) - size // 2, np.arange(2 * lines) % 2
+    maps, images = random_complex(0, sets, 3, 5, size), random_complex(1, 2, sets, 5, size)
+    full = raw.transform((maps * images[:, :, None]).sum(1).numpy(), [-1])
+    samples = torch.tensor(full[readouts["frame"], :, :, readouts["line"] + size // 2], dtype=torch.complex64)
+    sense = Sense(SliceData(samples, readouts, maps, torch.eye(3) + 0j, 1, 1, FOV, (1, 1)), 2)
+    assert sense.residuals(images).max() < 1e-9
+    assert difference(sense.normal(images), sense.right_hand_side()) < 1e-5
+    assert inner(images, sense.normal(images)) == pytest.approx(inner(samples, samples), rel=1e-4)
+
+
+def test_espirit_finds_the_true_coils_and_whitening_the_true_noise(head):
+    data = prepare(head.scan, 1, CoilSettings(), CPU)
+    found, true = torch.tensordot(data.to_channels, data.maps[0], 1).numpy(), coil_maps(8, (96, 80), (230, 210))
+    likeness = np.abs((found * true.conj()).sum(0)) / np.linalg.norm(found, axis=0) / np.linalg.norm(true, axis=0)
+    assert np.median(likeness[head.image(1)[0] > 0.2]) > 0.995
+    assert data.samples[..., :2].abs().square().mean() == pytest.approx(1, rel=0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_warp_matches_scipy_and_has_an_exact_adjoint(seed):
+    noise = np.random.default_rng(seed).standard_normal((1, 2, 64, 48))
+    flow = ndimage.gaussian_filter(noise, (0, 0, 10, 10), mode="wrap") * 60
+    image, warp = blobs((64, 48)), Warp(torch.tensor(flow, dtype=torch.float32))
+    expected = ndimage.map_coordinates(image.numpy(), np.indices((64, 48)) + flow[0])
+    assert difference(warp.forward(image[None, None])[0, 0], expected) < 0.04
+    first, second = random_complex(seed, 1, 2, 64, 48), random_complex(9, 1, 2, 64, 48)
+    assert inner(warp.forward(first), second) == pytest.approx(inner(first, warp.adjoint(second)), rel=1e-4)
+
+
+def test_the_jacobian_and_the_exponential_of_a_stretch():
+    stretch = (torch.stack(torch.meshgrid(torch.arange(41.0), torch.arange(41.0), indexing="ij"))[None] - 20) / 10
+    assert jacobian_determinant(stretch).numpy() == pytest.approx(1.21, rel=1e-4)
+    assert exponentiate(stretch, 8)[0, 0, 30, 20] == pytest.approx(10 * (np.exp(0.1) - 1), rel=1e-3)
+
+
+def test_a_folding_flow_is_unfolded():
+    flow = 3 * random_complex(0, 2, 2, 30, 30).real
+    assert jacobian_determinant(flow).min() < 0 < jacobian_determinant(unfolded(flow)).min()

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import torch
+
+from napari_mcmr import InputError, correct, read
+from napari_mcmr.architectures import GraftShape, MosaikShape
+from napari_mcmr.io.weights import read_tensors
+from napari_mcmr.simulate.cine import simulate_cine
+from napari_mcmr.simulate.recipes import CineRecipe, TseRecipe
+from napari_mcmr.simulate.tse import simulate_tse
+from napari_mcmr.training import loop
+from napari_mcmr.training.graft import GraftTask, flow_loss
+from napari_mcmr.training.mosaik import MosaikTask
+from napari_mcmr.training.recipes import GraftRecipe, MosaikRecipe
+from napari_mcmr.training.subjects import load_sources, split
+
+from helpers import CPU
+
+
+@pytest.fixture(autouse=True)
+def _short_validation(monkeypatch):
+    monkeypatch.setattr(loop, "_VALIDATION_STEPS", 3)
+
+
+@pytest.fixture(scope="module")
+def images(head, heart, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    heads, beat = np.concatenate([head.image(index) for index in range(3)]), heart.image(0)
+    np.savez(folder / "tse.npz", anna_t2=heads, anna_flair=heads[:1], ben_t2=heads[::-1])
+    np.savez(folder / "cine.npz", anna_sax=beat, ben_sax=beat[:, ::-1])
+    return folder
+
+
+def task_for(name, images, **changes):
+    if name == "mosaik":
+        shape = MosaikShape(reads=16, reach=20, width=32, layers=1, dropout=0.1)
+        return MosaikTask(shape, MosaikRecipe(batch=2, **changes), load_sources([images / "tse.npz"], "tse", 64), CPU)
+    recipe = GraftRecipe(**{"frames": 4, "size": (32, 32), "window": 1, "rounds": 2} | changes)
+    return GraftTask(GraftShape(features=8, hidden=8), recipe, load_sources([images / "cine.npz"], "cine", 256), CPU)
+
+
+@pytest.mark.parametrize("name", ["mosaik", "graft"])
+def test_training_lowers_the_loss_and_a_resumed_run_equals_an_unbroken_one(name, images, tmp_path):
+    def stop(step, _):
+        if step == 23:
+            raise KeyboardInterrupt
+
+    def task():
+        return task_for(name, images, steps=30, check_every=15, learning_rate=5e-3)
+
+    history = loop.train(task(), tmp_path / "whole")
+    assert history[-1][2] < loop.validate(task())
+    with pytest.raises(KeyboardInterrupt):
+        loop.train(task(), tmp_path / "broken", stop)
+    assert loop.train(task(), tmp_path / "broken") == history
+    whole, resumed = (read_tensors(tmp_path / folder / loop.WEIGHTS)[0] for folder in ("whole", "broken"))
+    assert all(torch.equal(whole[key], resumed[key]) for key in whole)
+    with pytest.raises(InputError, match="other steps"):
+        loop.train(task_for(name, images, steps=31), tmp_path / "whole")
+
+
+def test_lambda_is_learned_only_on_request(images, tmp_path):
+    for learns in (False, True):
+        loop.train(task := task_for("graft", images, steps=2, learn_lambda=learns), tmp_path / str(learns))
+        assert (task.network.log_lambda.exp().item() != pytest.approx(2)) == learns
+
+
+def test_equation_3_is_least_for_the_true_flow():
+    frame, recipe = torch.rand(1, 12, 12, generator=torch.Generator().manual_seed(0)), GraftRecipe(beta=0)
+    moved, flow = frame.roll(1, 1)[None], torch.zeros(1, 1, 2, 12, 12)
+    right = flow + torch.tensor([1.0, 0])[:, None, None]
+    assert flow_loss(right, frame, moved, [1], recipe) < 0.15 * flow_loss(flow, frame, moved, [1], recipe)
+
+
+def test_no_subject_is_on_both_sides_of_the_split(images):
+    training, validation = split(load_sources([images / "tse.npz"], "tse", 64), "anna", 0)
+    assert ([s.subject for s in training], [s.subject for s in validation]) == (["ben"] * 3, ["anna"] * 4)
+    with pytest.raises(InputError, match="two subjects"):
+        split(training, None, 0)
+
+
+def test_raw_scans_train_mosaik_with_their_own_timing(tmp_path, mcmr):
+    paths = [tmp_path / f"{name}.h5" for name in ("anna", "ben")]
+    for seed, path in enumerate(paths):
+        simulate_tse(TseRecipe(matrix=(64, 60), slices=1, coils=6, turbo_factor=12, severity=0, seed=seed)).save(path)
+    task = MosaikTask(MosaikShape(), MosaikRecipe(batch=1), sources := load_sources(paths, "tse", 160), CPU)
+    lines, _ = task.examples(np.random.default_rng(0), sources)
+    assert (lines.shot_count, *lines.samples.shape) == (5, 1, 60, 6, 32)
+    mcmr("train", "mosaik", *paths, "-o", tmp_path / "run", "--steps", 2, "--batch", 1, "--backbone", "recurrent")
+    assert (tmp_path / "run/loss.png").exists()
+    result = correct(read(paths[0]), method="mosaik", weights=tmp_path / "run/weights.safetensors")
+    assert result.figures[0].verdict == "no motion found"
+
+
+def test_raw_cines_train_graft(tmp_path, mcmr, heart_file):
+    paths = [tmp_path / f"{name}.h5" for name in ("anna", "ben")]
+    for path in paths:
+        simulate_cine(CineRecipe(matrix=(48, 40), frames=4, coils=4, acceleration=1)).save(path)
+    assert "weights" in mcmr("train", "graft", *paths, "-o", tmp_path / "run", "--steps", 1, "--size", "24x32")
+    assert "fully sampled" in mcmr("train", "graft", heart_file, "-o", tmp_path / "other", status=2)
+
+
+@pytest.mark.parametrize("name", ["mosaik", "graft"])
+def test_phantoms_serve_where_there_are_no_files(name, tmp_path, mcmr, monkeypatch):
+    monkeypatch.setattr("napari_mcmr.training.subjects._PHANTOMS", 2)
+    small = ["--batch", 1] if name == "mosaik" else ["--size", "24x32", "--frames", 4]
+    assert "After 1 steps" in mcmr("train", name, "-o", tmp_path, "--steps", 1, *small)
