@@ -108,7 +108,7 @@ class MotionSettings(Stage):
         "timeline", title="Start", description="TSE, joint: start from the other slices, or from the network."
     )
     passes: int = Field(
-        3,
+        4,
         ge=1,
         le=20,
         title="Passes",

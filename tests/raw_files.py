@@ -28,7 +28,12 @@ def disc(shape, centre, radius, pixel_mm=3.0):
 def phantom(shape=(64, 64)):
     """Still and asymmetric, with 3 mm pixels."""
     body = 0.5 * disc(shape, (0, 0), 72)
-    return body + 0.5 * disc(shape, (30, 15), 9) - 0.3 * disc(shape, (-25, -10), 18) + 0.2 * disc(shape, (0, -45), 6)
+    return (
+        body
+        + 0.5 * disc(shape, (30, 15), 9)
+        - 0.3 * disc(shape, (-25, -10), 18)
+        + 0.2 * disc(shape, (0, -45), 6)
+    )
 
 
 def coils(shape, count=4):
@@ -43,13 +48,21 @@ def coils(shape, count=4):
 def kspace(image, count=4):
     """[coil, read, line], with the readout oversampled twofold."""
     reads = len(image)
-    return transform(np.pad(image * coils(image.shape, count), [(0, 0), (reads - reads // 2, reads // 2), (0, 0)]))
+    return transform(
+        np.pad(image * coils(image.shape, count), [(0, 0), (reads - reads // 2, reads // 2), (0, 0)])
+    )
 
 
 def tse_readouts(samples, shots=8, start=1000, **fields):
     """Shot s holds lines s, s + 8 and so on. Echoes are 10 ms apart, and shots 2 s."""
     return [
-        {"data": samples[..., line], "line": line, "segment": echo, "stamp": start + 800 * shot + 4 * echo, **fields}
+        {
+            "data": samples[..., line],
+            "line": line,
+            "segment": echo,
+            "stamp": start + 800 * shot + 4 * echo,
+            **fields,
+        }
         for shot in range(shots)
         for echo, line in enumerate(range(shot, samples.shape[-1], shots))
     ]

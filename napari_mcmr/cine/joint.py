@@ -8,7 +8,7 @@ from torch import Tensor, fft
 from napari_mcmr.cine.flow import FlowEstimator
 from napari_mcmr.cine.problem import CineProblem, Step
 from napari_mcmr.cine.warp import Warp
-from napari_mcmr.numerics.filters import paired, power, scaled, soften
+from napari_mcmr.numerics.filters import blur, paired, power, scaled
 from napari_mcmr.numerics.penalties import Linear, total_variation
 from napari_mcmr.numerics.solver import minimise
 
@@ -17,7 +17,7 @@ from napari_mcmr.numerics.solver import minimise
 _TEMPORAL, _SPATIAL = 11.0, 0.7
 _TEMPORAL_SMOOTHING, _FIRST_SMOOTHING, _SPATIAL_SMOOTHING = 0.0015, 0.01, 0.006
 _TYPICAL_CHANGE, _LEAST_CHANGE = 0.01, 0.003
-_REFRESH = 4
+_PATCH, _REFRESH = 1.3, 4
 _MODEL_ERROR = 0.005
 """Errors of the maps and the flow, as a share of the brightness. They count as noise."""
 
@@ -54,10 +54,14 @@ class FlowPenalty:
             following = images.roll(-1, 0)
             return (warp.forward(following) if warp else following).sub_(images)
 
-        energy = soften(power(change(around)).sum(1, keepdim=True)).mul_(self.links / self.brightness**2)
+        # Changes come in patches, in space and in time, so a pixel's weight follows its neighbourhood.
+        energy = blur(power(change(around)).sum(1, keepdim=True), _PATCH).mul_(
+            self.links / self.brightness**2
+        )
+        energy = energy.roll(1, 0).add_(energy.roll(-1, 0)).add_(energy, alpha=2).div_(4)
         activity = (energy.mean(0) + _LEAST_CHANGE**2) / _TYPICAL_CHANGE**2
         weights = energy.add_(self.smoothing**2).rsqrt_().mul_(self.weight * activity**-0.25).mul_(self.links)
-        self.inverse = 1 / (self.coverage + 1.5 * weights.mean() * self.roughness)
+        self.inverse = 1 / (self.coverage + 0.6 * weights.mean() * self.roughness)
         weights = paired(weights)
 
         def apply(images: Tensor) -> Tensor:

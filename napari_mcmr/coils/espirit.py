@@ -31,7 +31,7 @@ def espirit(block: Tensor, is_measured: Tensor, shape: tuple[int, int], may_fold
     window = [torch.cos(torch.pi * centred(size, block.device) / size) ** 2 for size in block.shape[1:]]
     images = to_image(fit_centre(block * window[0][:, None] * window[1], grid))
     images = images.permute(1, 2, 0)[..., None]
-    first = _smoothest(operator, torch.eye(len(block)).to(block)[:, :1].expand_as(images), images)
+    first = _smoothest(operator, block.new_ones(len(block)).diag()[:, :1].expand_as(images), images)
     maps = _unit(enlarge(first[..., 0].permute(2, 0, 1), shape))[None]
     if not may_fold:
         return maps

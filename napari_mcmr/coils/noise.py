@@ -42,7 +42,7 @@ def whitening(
     """
     quiet = quiet_covariance(samples, lines, echo_extent)
     floor = float(power(samples).sum(1).mean()) / _HIGHEST_SNR**2 or 1.0
-    quiet += floor * torch.eye(len(quiet))
+    quiet.diagonal().add_(floor)
     if measured is None or not measured.any():
         variances, directions = torch.linalg.eigh(quiet)
         typical = variances[variances > 1e-4 * variances[-1]].median()

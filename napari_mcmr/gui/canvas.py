@@ -119,9 +119,10 @@ class Canvas:
             if not np.allclose(layer.contrast_limits, limits, 1e-6, 0):
                 layer.contrast_limits = limits
 
-    def _link(self, layer: Any) -> None:
-        layer.contrast_limits_range = (0, 2 * (self._white or 1))
-        layer.contrast_limits = self._limits
+    def _link(self, layer: Any, limits: tuple[float, float]) -> None:
+        layer.events.contrast_limits.disconnect(self._on_contrast)
+        layer.contrast_limits_range = (0, max(2 * self._white, limits[1]))
+        layer.contrast_limits = limits
         layer.events.contrast_limits.connect(self._on_contrast)
 
     def _on_contrast(self, event: Any) -> None:
@@ -131,7 +132,8 @@ class Canvas:
         stacks, layers = self.bench.stacks, self.layers
         is_relit = self._white != stacks.white
         if is_relit:
-            self._white, self._limits = stacks.white, (0.0, stacks.white)
+            is_untouched = np.allclose(self._limits, (0, self._white or 1), 1e-3, 0)
+            self._white, self._limits = stacks.white, (0.0, stacks.white) if is_untouched else self._limits
         limits, corrected = self._limits, stacks.arrays["corrected"]
         column = round(self.curtain * (corrected.shape[-1] - 1)) if self.mode == "Swipe" else 0
         for key, name, data, start in (
@@ -145,8 +147,7 @@ class Canvas:
                 if is_forced and layer.name != name:
                     layer.name = name
                 if is_new or is_relit:
-                    self._limits = limits
-                    self._link(layer)
+                    self._link(layer, limits)
         if self.mode != "Difference":
             layers.drop("difference")
         elif is_forced or layers.get("difference") is not None:
@@ -238,7 +239,7 @@ class Canvas:
         self.layers.drop(SWEEP)
         images = self.bench.stacks.upright(sweep.images)
         layer = self.layers.put_slice(SWEEP, images, sweep.slice, contrast_limits=self._limits)
-        self._link(layer)
+        self._link(layer, self._limits)
         self.layers.go_to(-layer.ndim, len(images) // 2)
         self.show_extra(SWEEP, True)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from napari.utils.notifications import show_error, show_info
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 from qtpy.QtWidgets import (
     QCheckBox,
     QComboBox,
@@ -54,7 +55,7 @@ def combo_box(name: str, tip: str, items: Sequence[str], action: Callable[[int],
     """`action` gets the position of what the user picks."""
     widget = QComboBox(objectName=name, toolTip=tip)
     widget.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    widget.setMinimumContentsLength(10)
+    widget.setMinimumContentsLength(6)
     widget.addItems(list(items))
     widget.activated.connect(partial(attempt, action))
     return widget
@@ -89,11 +90,26 @@ def stack(holder: QWidget, *widgets: QWidget, grows: QWidget | None = None, marg
     return holder
 
 
+def _arrow(direction: str) -> QIcon:
+    """In a grey that shows on the dark and on the light theme."""
+    corners = {"right": [(8, 4), (26, 16), (8, 28)], "down": [(4, 8), (28, 8), (16, 26)]}[direction]
+    picture = QPixmap(32, 32)
+    picture.fill(Qt.GlobalColor.transparent)
+    with QPainter(picture) as painter:
+        painter.setPen(Qt.PenStyle.NoPen)
+        painter.setBrush(QColor("#8b8f99"))
+        painter.drawPolygon(*(QPoint(*corner) for corner in corners))
+    return QIcon(picture)
+
+
 def folded(title: str, tip: str, *widgets: QWidget) -> QWidget:
     """Controls that stay out of sight until they are wanted."""
     section = QCollapsible(title)
     section.layout().setContentsMargins(0, 0, 0, 0)
     section.setDuration(0)
+    section.toggleButton().setStyleSheet("text-align: left; border: none; background: transparent")
+    for set_icon, arrow in ((section.setCollapsedIcon, "right"), (section.setExpandedIcon, "down")):
+        set_icon(_arrow(arrow))
     section.toggleButton().setObjectName(title)
     section.toggleButton().setToolTip(tip)
     for widget in widgets:

@@ -19,17 +19,17 @@ if TYPE_CHECKING:
 Layers = list[tuple[Any, ...]]
 
 
-def get_reader(paths: str | list[str]) -> Callable[[str | list[str]], Layers] | None:
+def get_reader(path: str | list[str]) -> Callable[[str | list[str]], Layers] | None:
     """Decline whatever is not one raw file or result, so that other plugins get it."""
     from napari_mcmr.io.folders import result_folders
     from napari_mcmr.io.reader import is_raw_file
 
-    path, *others = map(Path, [paths] if isinstance(paths, str) else paths)
-    if others or not (result_folders(path) or is_raw_file(path)):
+    first, *others = map(Path, path if isinstance(path, list) else [path])
+    if others or not (result_folders(first) or is_raw_file(first)):
         return None
 
     def read(_: str | list[str]) -> Layers:
-        return _first_picture(lambda documents: documents.open_path(path), path)
+        return _first_picture(lambda documents: documents.open_path(first), first)
 
     return read
 

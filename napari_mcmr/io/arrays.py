@@ -117,8 +117,9 @@ def array_raw(kspace: KspaceArray, header: Header, mask: np.ndarray | None = Non
         sizes["read"] // 2,
     )
     echo = np.flatnonzero(kspace.through_centre("phase").reshape(-1, sizes["read"]).any(0))
-    if len(echo):
-        rows["discard_pre"], rows["discard_post"] = echo[0], sizes["read"] - 1 - echo[-1]
+    if not len(echo):
+        raise InputError("The centre of k-space was not sampled, so the image has no contrast.")
+    rows["discard_pre"], rows["discard_post"] = echo[0], sizes["read"] - 1 - echo[-1]
 
     def fetch(indices: np.ndarray) -> Sequence[np.ndarray]:
         first, last = counters[0][indices].min(), counters[0][indices].max()

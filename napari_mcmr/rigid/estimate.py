@@ -8,9 +8,9 @@ from torch import Tensor
 
 from napari_mcmr.coils.prepare import SliceData
 from napari_mcmr.motion import Motion, displacement_mm, interpolate
+from napari_mcmr.numerics.filters import power
 from napari_mcmr.outcome import Estimate, Preview
 from napari_mcmr.quality import entropy
-from napari_mcmr.numerics.filters import power
 from napari_mcmr.rigid import maps
 from napari_mcmr.rigid.gauss_newton import gauss_newton_step
 from napari_mcmr.rigid.maps import STIFF, SUPPLE

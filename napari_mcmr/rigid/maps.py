@@ -52,7 +52,7 @@ class MapChange:
         gram.diagonal().add_(self.damping[:, 0])
         factor = torch.linalg.cholesky_ex(gram).L
         self.whiten = torch.linalg.solve_triangular(
-            factor, torch.eye(len(gram)).to(gram), upper=False
+            factor, gram.new_ones(len(gram)).diag(), upper=False
         ).contiguous()
         self.colour = self.whiten.mH.contiguous()
 

@@ -113,7 +113,7 @@ class Model:
         self.head = MovingHead(level.lines, state.poses, level.shape, level.fov_mm)
         self.taps = smooth_maps.taps(state.maps, level.shape[0])
         self.to_coils, self.from_coils = real_form(self.taps), conjugating(real_form(self.taps.mH))
-        self.window = level.window * torch.tensor(state.weights**0.5).to(state.gains)[:, None, None, None]
+        self.window = level.window * state.gains.new_tensor(state.weights**0.5)[:, None, None, None]
         self.factors = self.window * state.gains[:, None, None, None]
 
     def sample(self, image: Tensor) -> Tensor:

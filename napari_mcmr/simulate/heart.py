@@ -14,9 +14,9 @@ _BLOOD, _MUSCLE, _FAT = 0.95, 0.24, 0.8
 
 
 def contraction(phase: float) -> float:
-    """For a share of the beat: 0 at end diastole and 1 at end systole, then filling and the atrial kick."""
-    knots, values = [0, 0.36, 0.62, 0.8, 1], [0, 1, 0.22, 0.17, 0]
-    piece = min(int(np.searchsorted(knots, phase % 1, "right")), 4)
+    """For a share of the beat: 0 at end diastole, and 1 from end systole until the mitral valve opens."""
+    knots, values = [0, 0.33, 0.41, 0.62, 0.8, 1], [0, 1, 1, 0.22, 0.17, 0]
+    piece = min(int(np.searchsorted(knots, phase % 1, "right")), 5)
     along = (phase % 1 - knots[piece - 1]) / (knots[piece] - knots[piece - 1])
     return values[piece - 1] + (values[piece] - values[piece - 1]) * np.sin(np.pi / 2 * along) ** 2
 

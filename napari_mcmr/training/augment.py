@@ -42,7 +42,7 @@ def view(
     axes = np.array([[cos, -sin], [sin, cos]]) * extent * rng.choice([-1, 1], 2)
     half = np.array(images.shape[1:]) / 2
     matrix = np.column_stack([axes[::-1, ::-1], (centre - half)[::-1]]) / half[::-1, None]
-    grid = functional.affine_grid(torch.tensor(matrix[None]).to(images), [1, 1, *shape], False)
+    grid = functional.affine_grid(images.new_tensor(matrix[None]), [1, 1, *shape], False)
     grid += 0.03 * float((extent / half).min()) * smooth_fields(rng, device, 2, shape, 5).permute(1, 2, 0)
     part = functional.grid_sample(images[None], grid, "bicubic", align_corners=False)[0].clamp(min=0)
     return part ** rng.uniform(0.7, 1.4) * (0.15 * smooth_fields(rng, device, 1, shape)).exp()

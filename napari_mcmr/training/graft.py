@@ -40,7 +40,7 @@ def flow_loss(
     `flows` are [target, offset, 2, read, phase]. They warp the true frames `moving` [target, offset, read,
     phase] onto the true targets, so that motion which only fits the artefacts earns nothing.
     """
-    warped = resample(moving.flatten(0, 1)[:, None], flows.flatten(0, 1)).view_as(moving)
+    warped = resample(moving.flatten(0, 1)[:, None], flows.flatten(0, 1), "bicubic").view_as(moving)
     spatial = sum(flows.diff(dim=axis).abs().mean((2, 3, 4)) for axis in (3, 4))
     # Each flow is held against the next one towards the target, where the flow is zero.
     inner = [offsets.index(o - np.sign(o)) if o - np.sign(o) in offsets else n for n, o in enumerate(offsets)]
@@ -75,9 +75,15 @@ class GraftTask:
         pixel = max(activity.shape) / _USUAL_SIDE * rng.uniform(0.7, 1.15)
         extent = pixel * np.array(self.recipe.size) / 2
         place = np.array(centre) + rng.normal(0, 6 * pixel, 2)
-        return augment.view(
-            rng, images, self.recipe.size, place, extent, rng.uniform(0, 2 * np.pi)
-        ), is_cyclic
+        frames = augment.view(rng, images, self.recipe.size, place, extent, rng.uniform(0, 2 * np.pi))
+        if rng.random() < 0.3:  # a further motion, so that it learns more than these few hearts' beat
+            fields = augment.smooth_fields(rng, self.device, 3, self.recipe.size, 6)
+            swing = frames.new_tensor(
+                np.sin(2 * np.pi * steps / total + rng.uniform(0, 6)) * rng.uniform(0.5, 3)
+            )
+            flow = swing[:, None, None, None] * fields[:2] * fields[2].clamp(0, 1)
+            frames = resample(frames[:, None], flow, "bicubic")[:, 0].clamp(min=0)
+        return frames, is_cyclic
 
     def example(self, rng: np.random.Generator, sources: Sequence[Source]) -> tuple[CineProblem, Tensor]:
         """An undersampled scan, and its true complex frames [frame, 1, read, phase] in units of the noise."""
@@ -96,7 +102,9 @@ class GraftTask:
         readouts["line"] = lines - size[1] // 2
         samples = to_kspace(truth * maps, [3]).permute(0, 3, 1, 2)[torch.as_tensor(mask, device=self.device)]
         samples += augment.noise(rng, samples, 1.0)
-        data = SliceData(samples, readouts, maps[None], torch.eye(_COILS).to(maps), level, 1.0, size, (1, 1))
+        data = SliceData(
+            samples, readouts, maps[None], maps.new_ones(_COILS).diag(), level, 1.0, size, (1, 1)
+        )
         return CineProblem(data, len(frames), is_cyclic), truth
 
     def losses(self, rng: np.random.Generator, is_validation: bool) -> Iterator[Tensor]:
@@ -108,9 +116,10 @@ class GraftTask:
         )
         offsets = window_offsets(problem.frames, recipe.window, problem.is_cyclic)
         counts = torch.cat([problem.reaches(offset) for offset in offsets], 1)[..., 0, 0]
-        images = last(plain_sense(problem, _ITERATIONS)).images
+        images = last(plain_sense(problem, 8)).images
+        fade = rng.uniform(0.3, 1) * (rng.random() < recipe.cleaner)
         for number in range(1, recipe.rounds + 1):
-            frames = images[:, 0].abs() / problem.brightness
+            frames = (images + fade * (truth - images))[:, 0].abs() / problem.brightness
             flows = frames.new_zeros(*counts.shape, 2, *recipe.size)
             for targets, run in estimator.chunks(frames, offsets):
                 members = slice(offsets.index(run[0]), offsets.index(run[-1]) + 1)

@@ -127,7 +127,7 @@ class MosaikTask:
             lines = undo(lines, torch.tensor(guess, dtype=torch.float32, device=self.device))
             poses = compose(invert(guess), poses)
         by_line = poses[:, lines.shots.cpu().numpy()]
-        target = torch.tensor(compose(by_line, invert(by_line.mean(1, keepdims=True)))).to(lines.samples.real)
+        target = lines.samples.real.new_tensor(compose(by_line, invert(by_line.mean(1, keepdims=True))))
         with mixed_precision(self.device):
             errors = (self.network(lines) - target).square().mean((1, 2))
         yield (errors / (0.1 + target.square().mean((1, 2))) if self.recipe.relative_loss else errors).mean()

@@ -35,9 +35,15 @@ class GraftRecipe(Schedule):
         2, ge=0, le=200, description="Frames on each side of a target; 0 takes all N × N pairs."
     )
     rounds: int = Field(3, ge=1, le=10, description="Unrolled rounds, which share their weights.")
-    alpha: float = Field(0.012, ge=0, le=1e3, description="Weight of the flow's spatial smoothness.")
-    beta: float = Field(0.003, ge=0, le=1e3, description="Weight of its smoothness along time.")
+    alpha: float = Field(0.008, ge=0, le=1e3, description="Weight of the flow's spatial smoothness.")
+    beta: float = Field(0.001, ge=0, le=1e3, description="Weight of its smoothness along time.")
     gamma: float = Field(0.6, gt=0, le=1, description="Weight of a round's loss, over that of the next.")
+    cleaner: float = Field(
+        0.5,
+        ge=0,
+        le=1,
+        description="Share of examples whose artefacts are faded, as a wider window fades them.",
+    )
     learn_lambda: bool = Field(False, description="Learn λ of equation 2 too, from the error of each solve.")
 
 
@@ -53,7 +59,10 @@ PRESETS: dict[str, dict[str, tuple[Stage, Schedule]]] = {
         ),
     },
     "graft": {
-        "small": (GraftShape(), GraftRecipe(steps=3000, weight_decay=1e-5)),
+        "small": (
+            GraftShape(),
+            GraftRecipe(steps=2500, check_every=125, learning_rate=1e-3, weight_decay=1e-5),
+        ),
         # Its α = β = 10 are taken to go with grey values up to 255; ours reach 1.
         "paper": (
             PAPER_GRAFT,
@@ -64,6 +73,7 @@ PRESETS: dict[str, dict[str, tuple[Stage, Schedule]]] = {
                 frames=25,
                 size=(176, 144),
                 window=0,
+                cleaner=0,
                 alpha=10 / 255**0.9,
                 beta=10 / 255**0.9,
             ),

@@ -386,6 +386,7 @@ class Workbench:
         self.results[index], self._recipes[index] = result, recipe
         self.stacks.show("uncorrected", index, result.uncorrected)
         self.stacks.show("corrected", index, result.corrected)
+        self.stacks.settle_white(index)
         if marks:
             self._changed |= set() if self.scores else {"stacks"}
             self.scores[index] = marks

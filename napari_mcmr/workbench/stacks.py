@@ -21,7 +21,8 @@ class Stacks:
         self.loaded: set[int] = set()
         """The slices whose uncorrected picture is there."""
         self.white = 0.0
-        """From the first slice that is not blank."""
+        """From the first slice that is not blank, and once more from the first that is corrected."""
+        self._is_white_final = False
         self._previewed: set[int] = set()
 
     def _empty(self) -> np.ndarray:
@@ -39,6 +40,11 @@ class Stacks:
         if name == "uncorrected":
             self.loaded.add(index)
             self.white = self.white or (white_level([plane]) if plane.any() else 0.0)
+
+    def settle_white(self, index: int) -> None:
+        """Undersampling and ghosts dim the uncorrected image, which would leave the corrected one too bright."""
+        if not self._is_white_final and (plane := self.plane("corrected", index)).any():
+            self.white, self._is_white_final = white_level([plane]), True
 
     def preview(self, index: int, image: np.ndarray) -> None:
         self.show("corrected", index, image)

@@ -123,7 +123,9 @@ def test_the_order_of_an_array_can_be_given_in_three_ways(head, moving_array, tm
         assert any("shots" in note for note in scan.protocol.assumptions)
 
 
-@pytest.mark.parametrize("order", [{"turbo_factor": 16}, {"turbo_factor": 9}, {"turbo_factor": 10, "ordering": "sequential"}])
+@pytest.mark.parametrize(
+    "order", [{"turbo_factor": 16}, {"turbo_factor": 9}, {"turbo_factor": 10, "ordering": "sequential"}]
+)
 def test_a_wrong_order_does_not_damage_the_image(head, moving_array, order):
     result = correct(from_arrays(moving_array, "phase,coil,read", fov_mm=(230, 210), **order))
     assert difference(result.corrected, result.uncorrected) < 0.02

@@ -37,7 +37,9 @@ def test_a_large_file_takes_few_reads_and_its_table_takes_no_samples(path, monke
     samples = kspace(phantom())[:1]
     RawFile([r for index in range(300) for r in tse_readouts(samples, slice=index)]).write(path)
     reads, original = [], h5py.Dataset.__getitem__
-    monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda d, *key: reads.append(d.name) or original(d, *key))
+    monkeypatch.setattr(
+        h5py.Dataset, "__getitem__", lambda d, *key: reads.append(d.name) or original(d, *key)
+    )
     scan = read(path)
     assert len(scan.readouts) == 19200
     assert "/dataset/data" not in reads
@@ -104,7 +106,9 @@ def test_an_unrelated_hdf5_file_is_declined(path, mcmr):
 def test_the_scanners_own_centre_line_wins(tmp_path):
     user = [0, 0, 0, 0, 0, 16, 0, 0]
     kept = [{**r, "line": r["line"] - 16, "user": user} for r in RawFile().readouts if r["line"] >= 16]
-    wrong, right = (read(RawFile(kept, centre=c, vendor="Siemens").write(tmp_path / f"{c}.h5")) for c in (32, 16))
+    wrong, right = (
+        read(RawFile(kept, centre=c, vendor="Siemens").write(tmp_path / f"{c}.h5")) for c in (32, 16)
+    )
     assert np.array_equal(wrong.readouts, right.readouts)
     assert (wrong.readouts["line"].min(), wrong.readouts["line"].max()) == (-16, 31)
     assert "line 32" in wrong.protocol.assumptions[0]
@@ -123,7 +127,9 @@ def test_stray_readouts_stay_out_of_the_image(path):
     for readout in RawFile().readouts:
         readouts.append(readout | {"flags": raw.SURFACE_COIL * (abs(readout["line"] - 32) > 16)})
         if readout["segment"] == 7:
-            readouts.append({"data": np.full((4, 96), 50), "flags": raw.NAVIGATOR, "stamp": readout["stamp"] + 4})
+            readouts.append(
+                {"data": np.full((4, 96), 50), "flags": raw.NAVIGATOR, "stamp": readout["stamp"] + 4}
+            )
     scan = read(RawFile(readouts).write(path))
     assert (len(scan.readouts), scan.protocol.shots) == (64, 8)
     assert is_base_scan(scan)
@@ -142,7 +148,9 @@ def test_embedded_calibration_lines_are_kept(path):
 
 def test_separate_calibration_lines_leave_no_trace(path):
     other = 3 * kspace(raw.disc((64, 64), (0, 0), 72) * (1.2 - phantom()))
-    reference = [{"data": other[..., n], "line": n, "flags": raw.CALIBRATION, "stamp": n} for n in range(20, 44)]
+    reference = [
+        {"data": other[..., n], "line": n, "flags": raw.CALIBRATION, "stamp": n} for n in range(20, 44)
+    ]
     even = [readout for readout in RawFile().readouts if readout["line"] % 2 == 0]
     scan = read(RawFile(reference + even, in_encoding=raw.calibration("separate")).write(path))
     assert scan.protocol.shots == 4
@@ -164,7 +172,9 @@ def test_a_gated_cine_is_rebinned_to_the_scanners_frames(path):
         for number, tick in enumerate(range(0, ticks, 2)):
             line, radius = 8 * beat + number % 8, 40 + 12 * np.cos(2 * np.pi * (tick / ticks + 0.1))
             fields = {"phase": number // 8, "stamp": trigger + tick, "physiology_time_stamp": (tick, 0, 0)}
-            readouts.append({"data": kspace(raw.disc((64, 64), (0, 0), radius))[..., line], "line": line, **fields})
+            readouts.append(
+                {"data": kspace(raw.disc((64, 64), (0, 0), radius))[..., line], "line": line, **fields}
+            )
         trigger += ticks
     wanted = "<userParameterLong><name>RetroGatedImages</name><value>16</value></userParameterLong>"
     scan = read(RawFile(readouts, in_header=f"<userParameters>{wanted}</userParameters>").write(path))
@@ -179,7 +189,9 @@ def test_exports_put_a_marker_where_it_was(path, tmp_path, vendor):
     position, read_dir, phase_dir = np.array([10, -20, 5]), np.array([2, 1, 2]) / 3, np.array([-2, 2, 1]) / 3
     samples = kspace(raw.disc((64, 64), (30, 15), 3) + 0.2 * raw.disc((64, 64), (0, 0), 70))
     place = {"position": position, "read_dir": read_dir, "phase_dir": phase_dir}
-    readouts = tse_readouts(samples.conj() if vendor else samples, slice_dir=np.cross(read_dir, phase_dir), **place)
+    readouts = tse_readouts(
+        samples.conj() if vendor else samples, slice_dir=np.cross(read_dir, phase_dir), **place
+    )
     correct(read(RawFile(readouts, vendor=vendor).write(path))).save(tmp_path / "out", dicom=True)
     marker = position + 30 * read_dir + 15 * phase_dir
 

@@ -30,7 +30,9 @@ def zero_filled(samples):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda r: {"data": r["data"][:, ::-1], "center_sample": 63, "flags": raw.REVERSED} if r["line"] % 2 else {},
+        lambda r: (
+            {"data": r["data"][:, ::-1], "center_sample": 63, "flags": raw.REVERSED} if r["line"] % 2 else {}
+        ),
         lambda r: {
             "data": np.pad(r["data"], [(0, 0), (5, 3)], constant_values=99),
             "center_sample": 69,
@@ -138,9 +140,21 @@ def test_one_line_an_excitation_has_no_trains(path):
         ({"partitions": 8}, "3D"),
         ({"readouts": changed(lambda r: {"partition": r["segment"]})}, "3D"),
         ({"trajectory": "epi"}, "EPI"),
-        ({"in_encoding": "<trajectoryDescription><identifier>ConventionalEPI</identifier></trajectoryDescription>"}, "EPI"),
+        (
+            {
+                "in_encoding": "<trajectoryDescription><identifier>ConventionalEPI</identifier></trajectoryDescription>"
+            },
+            "EPI",
+        ),
         ({"trajectory": "radial"}, "non-Cartesian"),
-        ({"in_encoding": raw.calibration("", "<multiband><multiband_factor>2</multiband_factor></multiband>")}, "multi-slice"),
+        (
+            {
+                "in_encoding": raw.calibration(
+                    "", "<multiband><multiband_factor>2</multiband_factor></multiband>"
+                )
+            },
+            "multi-slice",
+        ),
         ({"readouts": changed(lambda r: {"line": 0})}, "spectroscopy"),
         ({"readouts": changed(lambda r: {"data": r["data"] * (np.nan if r["line"] == 9 else 1)})}, "NaN"),
         ({"encoded": (10**9, 10**9)}, "limit"),
@@ -164,7 +178,9 @@ def test_a_dead_coil_and_a_singular_noise_scan_do_no_harm(path):
 
 
 def test_an_empty_slice_stays_empty(path):
-    result = correct(read(RawFile(RawFile().readouts + tse_readouts(0 * kspace(phantom()), slice=1)).write(path)))
+    result = correct(
+        read(RawFile(RawFile().readouts + tse_readouts(0 * kspace(phantom()), slice=1)).write(path))
+    )
     assert difference(result.corrected[..., 0], phantom()) < 0.01
     assert not result.corrected[..., 1].any()
     assert result.figures[1].verdict == "too little signal"
@@ -183,7 +199,9 @@ def test_our_own_files_open_in_the_formats_library(head_file):
 
 
 @pytest.mark.skipif(not shutil.which("ismrmrd_recon_cartesian_2d"), reason="needs ismrmrd-tools")
-@pytest.mark.parametrize("options", [[], ["-a", "2", "-w", "32"], ["-C"]], ids=["plain", "accelerated", "noise"])
+@pytest.mark.parametrize(
+    "options", [[], ["-a", "2", "-w", "32"], ["-C"]], ids=["plain", "accelerated", "noise"]
+)
 def test_the_formats_own_phantom_comes_out_as_its_own_tool_shows_it(tmp_path, options):
     for name, extra in (("plain.h5", []), ("scan.h5", options)):
         command = ["ismrmrd_generate_cartesian_shepp_logan", "-m", "128", "-n", "0.005", "-o", name, *extra]

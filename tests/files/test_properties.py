@@ -45,7 +45,9 @@ def with_strays(rng, readouts):
     readouts = list(readouts)
     for flag in rng.choice([23, 24, 26, 27, 28, 30, 31], 20).tolist():
         stray = {"data": rng.random((rng.integers(1, 9), rng.integers(8, 300))), "flags": 1 << (flag - 1)}
-        readouts.insert(rng.integers(len(readouts)), stray | {"line": rng.integers(99), "stamp": rng.integers(9000)})
+        readouts.insert(
+            rng.integers(len(readouts)), stray | {"line": rng.integers(99), "stamp": rng.integers(9000)}
+        )
     return readouts, 1
 
 

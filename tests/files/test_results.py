@@ -30,7 +30,9 @@ def test_a_folder_holds_the_contract_and_opens_again(result, tmp_path):
     result.save(tmp_path / "out")
     is_cine = result.protocol.kind == "cine"
     expected = {"corrected.nii.gz", "uncorrected.nii.gz", "settings.toml", "summary.json", "report.html"}
-    assert {path.name for path in tmp_path.glob("out/*")} == expected | {"flow.nii.gz" if is_cine else "motion.csv"}
+    assert {path.name for path in tmp_path.glob("out/*")} == expected | {
+        "flow.nii.gz" if is_cine else "motion.csv"
+    }
     nifti = nibabel.load(tmp_path / "out/corrected.nii.gz")
     assert nifti.shape == ((64, 56, 1, 8) if is_cine else (96, 80, 3))
     assert (nifti.header["qform_code"], nifti.header["sform_code"]) == (1, 1)
@@ -48,7 +50,9 @@ def test_some_slices_keep_their_place(head_file, head_result):
 
 def test_complex_exports(head_result, tmp_path):
     head_result.save(tmp_path / "out", phase=True, cfl=True)
-    magnitude, phase = (nibabel.load(tmp_path / f"out/corrected{end}.nii.gz").get_fdata() for end in ("", "_phase"))
+    magnitude, phase = (
+        nibabel.load(tmp_path / f"out/corrected{end}.nii.gz").get_fdata() for end in ("", "_phase")
+    )
     sizes = (tmp_path / "out/corrected.hdr").read_text().split("\n")[1].split()
     bart = np.fromfile(tmp_path / "out/corrected.cfl", "<c8").reshape(list(map(int, sizes)), order="F")
     assert sizes[13] == "3"
@@ -70,7 +74,8 @@ def test_dicom_converts_to_the_geometry_of_our_nifti(result, tmp_path):
     result.save(tmp_path / "out", dicom=True)
     subprocess.run(["dcm2niix", "-f", "back", "-o", tmp_path, tmp_path / "out/dicom/corrected"], check=True)
     ours, theirs = (
-        nibabel.as_closest_canonical(nibabel.load(tmp_path / name)) for name in ("out/corrected.nii.gz", "back.nii")
+        nibabel.as_closest_canonical(nibabel.load(tmp_path / name))
+        for name in ("out/corrected.nii.gz", "back.nii")
     )
     assert theirs.affine == pytest.approx(ours.affine, abs=1e-3)
     assert scaled_difference(theirs.get_fdata(), ours.get_fdata()) < 1e-3
@@ -85,7 +90,11 @@ def test_no_output_names_the_patient_unless_asked(tmp_path, mcmr):
         assert not any(secret in content for content in [*contents, told.encode(), repr(read(path)).encode()])
     mcmr("correct", path, "-o", tmp_path / "kept", "--dicom", "--keep-patient")
     dicom = pydicom.dcmread(tmp_path / "kept/dicom/corrected/00001.dcm")
-    assert (dicom.PatientName, dicom.PatientID, dicom.PatientBirthDate) == ("Secret^Name", "ID4711", "19610203")
+    assert (dicom.PatientName, dicom.PatientID, dicom.PatientBirthDate) == (
+        "Secret^Name",
+        "ID4711",
+        "19610203",
+    )
 
 
 def test_text_from_a_file_stays_text_in_the_report(tmp_path):

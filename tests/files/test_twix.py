@@ -96,7 +96,9 @@ def test_real_files_that_are_out_of_scope_are_refused(real_files, name, cause):
         read(real_files / name)
 
 
-@pytest.mark.parametrize(("name", "size"), [("mrireco_simulated_brain.h5", 256), ("bart_phantom_2ch.cfl", 64)])
+@pytest.mark.parametrize(
+    ("name", "size"), [("mrireco_simulated_brain.h5", 256), ("bart_phantom_2ch.cfl", 64)]
+)
 def test_real_files_of_other_programs_show_an_object_in_the_middle(real_files, name, size):
     image = correct(read(real_files / name)).corrected[..., 0]
     assert image.shape == (size, size)

@@ -30,9 +30,15 @@ def scan_of(frames, mask, fold=1, **settings):
     coil_images = frames[:, None] * physics.coil_maps(12, frames.shape[1:], phantom.FOV_MM)
     lines = round(frames.shape[2] / fold)
     folded = np.zeros((*coil_images.shape[:3], lines), complex)
-    np.add.at(folded, (..., (np.arange(frames.shape[2]) - frames.shape[2] // 2 + lines // 2) % lines), coil_images)
-    samples = physics.to_kspace(folded) + 0.007 * np.random.default_rng(0).standard_normal((*folded.shape, 2)) @ [1, 1j]
-    scan = from_arrays(samples * mask[:, None, None], "frame,coil,read,phase", **{"gating": "retrospective"} | settings)
+    np.add.at(
+        folded, (..., (np.arange(frames.shape[2]) - frames.shape[2] // 2 + lines // 2) % lines), coil_images
+    )
+    samples = physics.to_kspace(folded) + 0.007 * np.random.default_rng(0).standard_normal(
+        (*folded.shape, 2)
+    ) @ [1, 1j]
+    scan = from_arrays(
+        samples * mask[:, None, None], "frame,coil,read,phase", **{"gating": "retrospective"} | settings
+    )
     return scan, np.linalg.norm(folded, axis=1)
 
 
@@ -49,7 +55,10 @@ def test_time_is_not_smoothed_away():
     found = frames_of(correct(scan))
     distance = np.hypot(read - phantom.LEFT_VENTRICLE_MM[0], phase - phantom.LEFT_VENTRICLE_MM[1])
     for frame, reach in ((0, 30), (7, 23)):  # end diastole and end systole
-        areas = [(ndimage.zoom(images[frame] * (distance < reach), 4, order=1) > 0.6).sum() for images in (found, truth)]
+        areas = [
+            (ndimage.zoom(images[frame] * (distance < reach), 4, order=1) > 0.6).sum()
+            for images in (found, truth)
+        ]
         assert areas[0] == pytest.approx(areas[1], rel=0.03)
     curve, true_curve = found[:, spot].mean(1), truth[:, spot].mean(1)
     assert (curve[8:11] - curve[0] > 0.5 * (true_curve[9] - true_curve[0])).all()
@@ -58,7 +67,9 @@ def test_time_is_not_smoothed_away():
 
 def breathing():
     poses = np.outer(np.linspace(0, 1, FRAMES), [0, 0, 9])
-    return np.array([physics.move(f + 0j, pose, phantom.FOV_MM) for f, pose in zip(beat(), poses, strict=True)])
+    return np.array(
+        [physics.move(f + 0j, pose, phantom.FOV_MM) for f, pose in zip(beat(), poses, strict=True)]
+    )
 
 
 def flowing_blood():
@@ -107,7 +118,10 @@ def test_a_fully_sampled_cine_stays_as_sharp_as_its_plain_reconstruction():
     result = correct(scan)
     for axis in range(3):
         is_edge = np.abs(np.diff(truth, axis=axis)) > 0.1
-        ours, plain = (np.abs(np.diff(frames_of(result, w), axis=axis))[is_edge].mean() for w in ("corrected", "uncorrected"))
+        ours, plain = (
+            np.abs(np.diff(frames_of(result, w), axis=axis))[is_edge].mean()
+            for w in ("corrected", "uncorrected")
+        )
         assert ours > 0.98 * plain
 
 

@@ -58,7 +58,9 @@ def test_training_steps_stay_on_their_device(heart, device):
 
 class NoReadingBack(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        assert not any(name in str(function) for name in ("_local_scalar_dense", "nonzero", "unique", "lift_fresh"))
+        assert not any(
+            name in str(function) for name in ("_local_scalar_dense", "nonzero", "unique", "lift_fresh")
+        )
         return function(*args, **(kwargs or {}))
 
 
@@ -66,11 +68,16 @@ def test_solver_loops_never_wait_for_the_device(head, heart):
     data = prepare(head.scan, 1, CoilSettings(), CPU)
     problem = finish(pose_problem(data, first_image(data), head.motion[1], "exact"))
     equations = problem.normal, problem.right_hand_side
-    cine = joint(CineProblem(prepare(heart.scan, 0, CoilSettings(), CPU), 8, True), ClassicalFlow(2.5, True), 1, 1, 6)
+    cine = joint(
+        CineProblem(prepare(heart.scan, 0, CoilSettings(), CPU), 8, True), ClassicalFlow(2.5, True), 1, 1, 6
+    )
     for _ in range(7):  # into the round that has a flow
         next(cine)
     with NoReadingBack():
-        solvers = [cine, minimise(*equations, penalty(data, ImageSettings()), 3, problem.start, problem.precondition)]
+        solvers = [
+            cine,
+            minimise(*equations, penalty(data, ImageSettings()), 3, problem.start, problem.precondition),
+        ]
         solvers += [solver(*equations, 0.1, 2, problem.start) for solver in (admm, proximal_gradient)]
         changes = [last(solver).change for solver in solvers]
     assert all(0 < change < 1 for change in changes)

@@ -42,7 +42,9 @@ def random_weights(tmp_path):
 
 def test_the_presets_have_the_papers_sizes():
     with torch.device("meta"):
-        sizes = [sum(p.numel() for p in net.parameters()) for net in (Mosaik(PAPER_MOSAIK), Graft(PAPER_GRAFT))]
+        sizes = [
+            sum(p.numel() for p in net.parameters()) for net in (Mosaik(PAPER_MOSAIK), Graft(PAPER_GRAFT))
+        ]
     assert sizes == pytest.approx([10e6, 5e6], rel=0.1)
 
 
@@ -101,15 +103,23 @@ def test_every_ablation_gives_a_pose_for_each_line_and_learns_in_all_its_parts(m
     poses = network(Lines.of(moving.scan, 0, network.shape, CPU))
     poses.square().sum().backward()
     assert poses.shape == (1, 97, 3)
-    assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in network.parameters())
+    assert all(
+        parameter.grad is not None and parameter.grad.isfinite().all() for parameter in network.parameters()
+    )
 
 
 def deformed_pair(shape):
     frame = simulate_cine(CineRecipe(matrix=shape, frames=3, coils=1)).image(0)[0]
     places = np.indices(shape)
-    bump = np.exp(-((places[0] - 0.53 * shape[0]) ** 2 + (places[1] - 0.42 * shape[1]) ** 2) / (0.2 * shape[0]) ** 2)
+    bump = np.exp(
+        -((places[0] - 0.53 * shape[0]) ** 2 + (places[1] - 0.42 * shape[1]) ** 2) / (0.2 * shape[0]) ** 2
+    )
     flow = np.array([0.012 * shape[0] * bump, -0.008 * shape[0] * bump])
-    frames = [ndimage.map_coordinates(frame, places + flow), frame, ndimage.map_coordinates(frame, places - flow)]
+    frames = [
+        ndimage.map_coordinates(frame, places + flow),
+        frame,
+        ndimage.map_coordinates(frame, places - flow),
+    ]
     return torch.tensor(np.array(frames), dtype=torch.float32), flow, bump > 0.6
 
 
@@ -135,19 +145,26 @@ def test_scaling_and_squaring_keeps_a_wild_network_from_folding():
         network = Graft(GraftShape(squarings=squarings))
         network.step[2].weight.data *= 60
         network.step[2].bias.data *= 0
-        smallest.append(jacobian_determinant(GraftFlow(network, True)(deformed_pair((64, 64))[0], [1])[1]).min())
+        smallest.append(
+            jacobian_determinant(GraftFlow(network, True)(deformed_pair((64, 64))[0], [1])[1]).min()
+        )
     assert smallest[0] < -0.1 < smallest[1]
 
 
 def test_unrolled_gains_with_the_rounds():
     truth = simulate_cine(CineRecipe(matrix=(96, 80), frames=12, coils=8, acceleration=8))
     one, three = (correct(truth.scan, method="unrolled", rounds=n, window=3).slices[0] for n in (1, 3))
-    marks = [psnr(np.abs(image), truth.image(0)) for image in (one.uncorrected, one.corrected, three.corrected)]
+    marks = [
+        psnr(np.abs(image), truth.image(0)) for image in (one.uncorrected, one.corrected, three.corrected)
+    ]
     assert marks[0] + 3 < marks[1] < marks[2] - 1
 
 
 def test_graft_can_supply_the_flow_for_joint(heart):
-    marks = [psnr(np.abs(correct(heart.scan, flow=f).slices[0].corrected), heart.image(0)) for f in ("none", "graft")]
+    marks = [
+        psnr(np.abs(correct(heart.scan, flow=f).slices[0].corrected), heart.image(0))
+        for f in ("none", "graft")
+    ]
     assert marks[1] > marks[0]
 
 
@@ -155,8 +172,15 @@ def test_unusable_weights_are_refused_by_cause(moving, heart, random_weights, tm
     notes = {"format_version": 1, "network": "mosaik", "shape": {}}
     torch.save({"a": torch.ones(1)}, tmp_path / "pickled")
     for name, changes in (("newer", {"format_version": 2}), ("misfit", {})):
-        save_file({"a": torch.ones(1)}, tmp_path / name, {k: json.dumps(v) for k, v in (notes | changes).items()})
-    for name, cause in (("pickled", "not a safetensors"), ("newer", "version 2"), ("misfit", "do not fit"), ("no", "exist")):
+        save_file(
+            {"a": torch.ones(1)}, tmp_path / name, {k: json.dumps(v) for k, v in (notes | changes).items()}
+        )
+    for name, cause in (
+        ("pickled", "not a safetensors"),
+        ("newer", "version 2"),
+        ("misfit", "do not fit"),
+        ("no", "exist"),
+    ):
         with pytest.raises(InputError, match=cause):
             correct(moving.scan, method="mosaik", weights=tmp_path / name)
     with pytest.raises(InputError, match="graft network"):

@@ -6,8 +6,8 @@ import torch
 from scipy import ndimage
 
 from napari_mcmr import Motion
-from napari_mcmr.cine.warp import Warp, exponentiate, jacobian_determinant
 from napari_mcmr.cine.flow import unfolded
+from napari_mcmr.cine.warp import Warp, exponentiate, jacobian_determinant
 from napari_mcmr.coils.prepare import SliceData, prepare
 from napari_mcmr.coils.sense import Sense
 from napari_mcmr.motion import compose, invert
@@ -27,7 +27,9 @@ FOV = (200.0, 170.0)
 
 def blobs(shape, pose=(0, 0, 0)):
     """Two Gaussians, evaluated exactly in any pose: turned from read towards phase, and then shifted."""
-    read, phase = np.meshgrid(*[(np.arange(n) - n // 2) * f / n for n, f in zip(shape, FOV, strict=True)], indexing="ij")
+    read, phase = np.meshgrid(
+        *[(np.arange(n) - n // 2) * f / n for n, f in zip(shape, FOV, strict=True)], indexing="ij"
+    )
     centres = np.array([30 + 5j, -12 - 28j]) * np.exp(1j * np.deg2rad(pose[0])) + pose[1] + 1j * pose[2]
     first, second = (np.exp(-(np.abs(read + 1j * phase - centre) ** 2) / 130) for centre in centres)
     return torch.tensor(first + 0.5j * second, dtype=torch.complex64)
@@ -37,7 +39,10 @@ def moving_scan(seed, shape, maps):
     """Random lines in random shots, some of them twice, measured from the exact blobs by a plain FFT."""
     rng = np.random.default_rng(seed)
     readouts, poses = np.zeros(70, READOUT), rng.normal(0, 4, (5, 3))
-    readouts["line"], readouts["shot"] = rng.integers(-shape[1] // 2 + 1, shape[1] // 2, 70), np.arange(70) // 15
+    readouts["line"], readouts["shot"] = (
+        rng.integers(-shape[1] // 2 + 1, shape[1] // 2, 70),
+        np.arange(70) // 15,
+    )
     samples = [
         raw.transform((maps * blobs(shape, poses[shot])).numpy(), [-1])[..., line + shape[1] // 2]
         for line, shot in readouts[["line", "shot"]]
@@ -54,7 +59,9 @@ def test_moving_an_image_gives_the_exact_answer(shape, pose):
 
 def test_poses_compose_as_the_movements_do():
     first, second = np.array([9.0, 4, -2]), np.array([-15.0, 1, 6])
-    assert difference(move(blobs((64, 48), first), second, FOV), blobs((64, 48), compose(second, first))) < 1e-3
+    assert (
+        difference(move(blobs((64, 48), first), second, FOV), blobs((64, 48), compose(second, first))) < 1e-3
+    )
     assert compose(first, invert(first)) == pytest.approx(0)
 
 
@@ -82,13 +89,18 @@ def test_the_papers_operator_agrees_where_the_coils_cannot_matter():
     level = Level.of(data, shape)
     exact = Model(level, State(blobs(shape), coefficients, poses, torch.ones(5) + 0j, np.ones(5)))
     samples = level.samples * torch.tensor(level.readouts >= 0)[..., None]
-    assert difference(problem.right_hand_side, exact.spread(samples)) < 0.01
+    is_inside = np.hypot(*np.meshgrid(np.arange(64) - 32, np.arange(48) - 24, indexing="ij")) < 16
+    # In the corners, a shear wraps round where a rotation leaves the field of view.
+    assert difference(problem.right_hand_side[is_inside], exact.spread(samples)[is_inside]) < 0.01
 
 
 @pytest.mark.parametrize(("lines", "size", "sets"), [(6, 21, 1), (150, 64, 2)], ids=["matrix", "fft"])
 def test_sense_is_maps_a_transform_and_a_count_of_each_line(lines, size, sets):
     rng, readouts = np.random.default_rng(0), np.zeros(2 * lines, READOUT)
-    readouts["line"], readouts["frame"] = rng.integers(0, size, 2 * lines) - size // 2, np.arange(2 * lines) % 2
+    readouts["line"], readouts["frame"] = (
+        rng.integers(0, size, 2 * lines) - size // 2,
+        np.arange(2 * lines) % 2,
+    )
     maps, images = random_complex(0, sets, 3, 5, size), random_complex(1, 2, sets, 5, size)
     full = raw.transform((maps * images[:, :, None]).sum(1).numpy(), [-1])
     samples = torch.tensor(full[readouts["frame"], :, :, readouts["line"] + size // 2], dtype=torch.complex64)
@@ -100,8 +112,13 @@ def test_sense_is_maps_a_transform_and_a_count_of_each_line(lines, size, sets):
 
 def test_espirit_finds_the_true_coils_and_whitening_the_true_noise(head):
     data = prepare(head.scan, 1, CoilSettings(), CPU)
-    found, true = torch.tensordot(data.to_channels, data.maps[0], 1).numpy(), coil_maps(8, (96, 80), (230, 210))
-    likeness = np.abs((found * true.conj()).sum(0)) / np.linalg.norm(found, axis=0) / np.linalg.norm(true, axis=0)
+    found, true = (
+        torch.tensordot(data.to_channels, data.maps[0], 1).numpy(),
+        coil_maps(8, (96, 80), (230, 210)),
+    )
+    likeness = (
+        np.abs((found * true.conj()).sum(0)) / np.linalg.norm(found, axis=0) / np.linalg.norm(true, axis=0)
+    )
     assert np.median(likeness[head.image(1)[0] > 0.2]) > 0.995
     assert data.samples[..., :2].abs().square().mean() == pytest.approx(1, rel=0.15)
 
@@ -118,7 +135,9 @@ def test_a_warp_matches_scipy_and_has_an_exact_adjoint(seed):
 
 
 def test_the_jacobian_and_the_exponential_of_a_stretch():
-    stretch = (torch.stack(torch.meshgrid(torch.arange(41.0), torch.arange(41.0), indexing="ij"))[None] - 20) / 10
+    stretch = (
+        torch.stack(torch.meshgrid(torch.arange(41.0), torch.arange(41.0), indexing="ij"))[None] - 20
+    ) / 10
     assert jacobian_determinant(stretch).numpy() == pytest.approx(1.21, rel=1e-4)
     assert exponentiate(stretch, 8)[0, 0, 30, 20] == pytest.approx(10 * (np.exp(0.1) - 1), rel=1e-3)
 

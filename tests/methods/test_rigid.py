@@ -13,7 +13,9 @@ from helpers import difference, pose_error
 
 
 def simulate(**recipe):
-    return simulate_tse(TseRecipe(**{"matrix": (128, 110), "slices": 1, "coils": 12, "turbo_factor": 11} | recipe))
+    return simulate_tse(
+        TseRecipe(**{"matrix": (128, 110), "slices": 1, "coils": 12, "turbo_factor": 11} | recipe)
+    )
 
 
 @pytest.mark.parametrize(
@@ -37,14 +39,18 @@ def test_motion_is_found_and_removed(recipe):
 
 
 def test_all_slices_share_one_head_pose(head, head_result):
-    found, true = (np.vstack([motion[n].poses for n in range(3)]) for motion in (head_result.motion, head.motion))
+    found, true = (
+        np.vstack([motion[n].poses for n in range(3)]) for motion in (head_result.motion, head.motion)
+    )
     assert pose_error(found, true) < 0.06
 
 
 def test_a_still_scan_is_unharmed_even_if_its_shots_differ_in_gain():
     scan = simulate(severity=0).scan
     gains = np.exp(np.random.default_rng(0).normal(0, [0.02, 0.05], (10, 2)) @ [1, 1j]).astype(np.complex64)
-    pulsing = replace(scan, fetch=lambda rows: scan.fetch(rows) * gains[scan.readouts["shot"][rows], None, None])
+    pulsing = replace(
+        scan, fetch=lambda rows: scan.fetch(rows) * gains[scan.readouts["shot"][rows], None, None]
+    )
     result = correct(pulsing)
     assert result.figures[0].verdict == "no motion found"
     assert np.array_equal(result.corrected, result.uncorrected)
@@ -53,7 +59,9 @@ def test_a_still_scan_is_unharmed_even_if_its_shots_differ_in_gain():
 def test_a_shot_that_no_pose_explains_is_rejected():
     truth, other = simulate(seed=1), simulate(seed=2).scan
     is_bad = (truth.scan.readouts["shot"] == 3)[:, None, None]
-    scan = replace(truth.scan, fetch=lambda rows: np.where(is_bad[rows], other.fetch(rows), truth.scan.fetch(rows)))
+    scan = replace(
+        truth.scan, fetch=lambda rows: np.where(is_bad[rows], other.fetch(rows), truth.scan.fetch(rows))
+    )
     part, kept = correct(scan).slices[0], correct(scan, reject=False).slices[0]
     assert np.flatnonzero(part.motion.weights == 0).tolist() == [3]
     assert part.motion.poses[3] == pytest.approx(part.motion.poses[[2, 4]].mean(0), abs=1e-3)
@@ -62,12 +70,16 @@ def test_a_shot_that_no_pose_explains_is_rejected():
 
 def test_a_scan_without_a_noise_scan_comes_out_as_well():
     truth = simulate(seed=6)
-    with_noise, without = (correct(s).slices[0] for s in (truth.scan, replace(truth.scan, noise_covariance=lambda: None)))
+    with_noise, without = (
+        correct(s).slices[0] for s in (truth.scan, replace(truth.scan, noise_covariance=lambda: None))
+    )
     assert score(truth, 0, without).psnr > score(truth, 0, with_noise).psnr - 1
 
 
 @pytest.mark.parametrize("operator", ["exact", "nufft"])
-@pytest.mark.parametrize("choice", [{"regulariser": "tikhonov"}, {}, {"solver": "admm"}, {"solver": "proximal"}])
+@pytest.mark.parametrize(
+    "choice", [{"regulariser": "tikhonov"}, {}, {"solver": "admm"}, {"solver": "proximal"}]
+)
 def test_every_operator_works_with_every_solver(head, operator, choice):
     part = correct(head.scan, motion=head.motion, slices=[1], operator=operator, **choice).slices[1]
     assert psnr(np.abs(part.corrected), head.image(1)) > psnr(np.abs(part.uncorrected), head.image(1)) + 6
@@ -81,7 +93,12 @@ def test_more_lambda_is_smoother(head):
 
 def test_the_saved_motion_gives_the_saved_image(head_file, head_result, tmp_path):
     head_result.save(tmp_path / "out")
-    assert difference(correct(read(head_file), motion=tmp_path / "out/motion.csv").corrected, head_result.corrected) < 1e-4
+    assert (
+        difference(
+            correct(read(head_file), motion=tmp_path / "out/motion.csv").corrected, head_result.corrected
+        )
+        < 1e-4
+    )
 
 
 def test_an_estimator_of_ones_own_is_applied_or_told_what_is_wrong(head):
@@ -93,5 +110,7 @@ def test_an_estimator_of_ones_own_is_applied_or_told_what_is_wrong(head):
 
 def test_motion_added_to_a_still_scan_is_found_again():
     poses = np.repeat([[0, 0, 0], [3, -1, 2]], 5, 0)
-    truth = add_motion(simulate(severity=0).scan, motion=lambda scan: {0: Motion.of_poses(scan.shot_times(0), poses)})
+    truth = add_motion(
+        simulate(severity=0).scan, motion=lambda scan: {0: Motion.of_poses(scan.shot_times(0), poses)}
+    )
     assert pose_error(correct(truth.scan).motion[0].poses, poses) < 0.06

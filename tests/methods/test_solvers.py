@@ -15,7 +15,9 @@ from helpers import difference, random_complex
 def test_conjugate_gradients_solve_a_small_system(seed):
     matrix, samples = random_complex(seed, 30, 10), random_complex(seed + 9, 30)
     expected = torch.linalg.solve(matrix.mH @ matrix + 0.5 * torch.eye(10), matrix.mH @ samples)
-    assert difference(solve(lambda x: matrix.mH @ (matrix @ x), matrix.mH @ samples, 14, 0.5), expected) < 1e-4
+    assert (
+        difference(solve(lambda x: matrix.mH @ (matrix @ x), matrix.mH @ samples, 14, 0.5), expected) < 1e-4
+    )
 
 
 @pytest.mark.parametrize("solver", [admm, proximal_gradient])
@@ -39,9 +41,11 @@ def test_admm_and_proximal_gradient_reach_the_same_minimum():
 
     def cost(x):
         misfit = mask * torch.fft.fft2(x, norm="ortho") - samples
-        return misfit.norm() ** 2 / 2 + 0.05 * gradient(x).norm(dim=0).sum()
+        return float(misfit.norm() ** 2 / 2 + 0.05 * gradient(x).norm(dim=0).sum())
 
-    first, second = (last(s(normal, right_hand_side, 0.05, 400, 0 * image)).solution for s in (admm, proximal_gradient))
+    first, second = (
+        last(s(normal, right_hand_side, 0.05, 400, 0 * image)).solution for s in (admm, proximal_gradient)
+    )
     assert cost(first) == pytest.approx(cost(second), rel=1e-3)
     assert cost(first) < cost(image)
     assert difference(first, second) < 0.005

@@ -34,9 +34,13 @@ def images(head, heart, tmp_path_factory):
 def task_for(name, images, **changes):
     if name == "mosaik":
         shape = MosaikShape(reads=16, reach=20, width=32, layers=1, dropout=0.1)
-        return MosaikTask(shape, MosaikRecipe(batch=2, **changes), load_sources([images / "tse.npz"], "tse", 64), CPU)
+        return MosaikTask(
+            shape, MosaikRecipe(batch=2, **changes), load_sources([images / "tse.npz"], "tse", 64), CPU
+        )
     recipe = GraftRecipe(**{"frames": 4, "size": (32, 32), "window": 1, "rounds": 2} | changes)
-    return GraftTask(GraftShape(features=8, hidden=8), recipe, load_sources([images / "cine.npz"], "cine", 256), CPU)
+    return GraftTask(
+        GraftShape(features=8, hidden=8), recipe, load_sources([images / "cine.npz"], "cine", 256), CPU
+    )
 
 
 @pytest.mark.parametrize("name", ["mosaik", "graft"])
@@ -82,11 +86,25 @@ def test_no_subject_is_on_both_sides_of_the_split(images):
 def test_raw_scans_train_mosaik_with_their_own_timing(tmp_path, mcmr):
     paths = [tmp_path / f"{name}.h5" for name in ("anna", "ben")]
     for seed, path in enumerate(paths):
-        simulate_tse(TseRecipe(matrix=(64, 60), slices=1, coils=6, turbo_factor=12, severity=0, seed=seed)).save(path)
+        simulate_tse(
+            TseRecipe(matrix=(64, 60), slices=1, coils=6, turbo_factor=12, severity=0, seed=seed)
+        ).save(path)
     task = MosaikTask(MosaikShape(), MosaikRecipe(batch=1), sources := load_sources(paths, "tse", 160), CPU)
     lines, _ = task.examples(np.random.default_rng(0), sources)
     assert (lines.shot_count, *lines.samples.shape) == (5, 1, 60, 6, 32)
-    mcmr("train", "mosaik", *paths, "-o", tmp_path / "run", "--steps", 2, "--batch", 1, "--backbone", "recurrent")
+    mcmr(
+        "train",
+        "mosaik",
+        *paths,
+        "-o",
+        tmp_path / "run",
+        "--steps",
+        2,
+        "--batch",
+        1,
+        "--backbone",
+        "recurrent",
+    )
     assert (tmp_path / "run/loss.png").exists()
     result = correct(read(paths[0]), method="mosaik", weights=tmp_path / "run/weights.safetensors")
     assert result.figures[0].verdict == "no motion found"
@@ -96,7 +114,9 @@ def test_raw_cines_train_graft(tmp_path, mcmr, heart_file):
     paths = [tmp_path / f"{name}.h5" for name in ("anna", "ben")]
     for path in paths:
         simulate_cine(CineRecipe(matrix=(48, 40), frames=4, coils=4, acceleration=1)).save(path)
-    assert "weights" in mcmr("train", "graft", *paths, "-o", tmp_path / "run", "--steps", 1, "--size", "24x32")
+    assert "weights" in mcmr(
+        "train", "graft", *paths, "-o", tmp_path / "run", "--steps", 1, "--size", "24x32"
+    )
     assert "fully sampled" in mcmr("train", "graft", heart_file, "-o", tmp_path / "other", status=2)
 
 

@@ -35,7 +35,9 @@ class Graft(nn.Module):
         cues = shape.levels * (2 * shape.radius + 1) ** 2 + 2 + 4 * shape.gradients
         self.motion = nn.Sequential(convolution(cues, hidden, 1), nn.ReLU(), convolution(hidden, hidden))
         self.gru, self.frame_block = parts.ConvGru(hidden), parts.FrameBlock(hidden)
-        self.step = nn.Sequential(convolution(hidden, hidden), nn.ReLU(), convolution(hidden, 2, 1))
+        self.step = nn.Sequential(
+            convolution(hidden, hidden), nn.ReLU(), convolution(hidden, 2 + shape.gradients, 1)
+        )
         self.mask = convolution(hidden, 9 * STRIDE**2, 1)
         self.log_lambda = nn.Parameter(torch.full((), math.log(PAPER_LAMBDA)))
         """λ of equation 2. It stays as it is unless training is asked to learn it."""
@@ -66,7 +68,10 @@ class Graft(nn.Module):
                 cues.append(parts.gradient_cues(encoded.frames[fixed], encoded.frames[moving], flow.detach()))
             inputs = self.motion(torch.cat(cues, 1).contiguous(memory_format=torch.channels_last)) + context
             hidden = self.frame_block(self.gru(hidden, inputs.relu()), groups.shape[1])
-            flow = flow + self.step(hidden).float() / STRIDE
+            step = self.step(hidden).float()
+            if shape.gradients:  # a third output says how far to trust them
+                step = step[:, :2] + cues[-1][:, :2] * (step[:, 2:] - 1).sigmoid() * 2
+            flow = flow + step / STRIDE
         mask = self.mask(hidden)
         with torch.autocast(flow.device.type, enabled=False):
             flow = parts.upsample(flow, mask)[..., : encoded.shape[0], : encoded.shape[1]]

@@ -53,7 +53,3 @@ class Lines:
     def membership(self) -> Tensor:
         """[line, shot]: 1 where a line belongs to a shot."""
         return functional.one_hot(self.shots, self.shot_count).float()
-
-    def by_shot(self, values: Tensor) -> Tensor:
-        """The mean [example, shot, ...] of values [example, line, ...]; zero for a shot without lines."""
-        return (self.membership / self.membership.sum(0).clamp(min=1)).T @ values

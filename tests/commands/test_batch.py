@@ -1,0 +1,111 @@
+import csv
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+
+from napari_mcmr import Result, Settings
+from napari_mcmr.batch import cluster
+from napari_mcmr.batch.plan import find_scans, plan
+from napari_mcmr.correct_file import Job
+
+from raw_files import RawFile
+
+
+@pytest.fixture
+def study(tmp_path, head_file):
+    for folder in ("study/anna", "study/ben"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "study/anna/t2.h5").write_bytes(head_file.read_bytes())
+    RawFile().write(tmp_path / "study/ben/t2.h5")
+    (tmp_path / "study/=cut & torn.h5").write_bytes(head_file.read_bytes()[:5000])
+    (tmp_path / "study/notes.txt").write_text("not a scan")
+    return tmp_path / "study"
+
+
+def due(study, **settings):
+    output, job = study.parent / "out", Job(Settings().replace(**settings))
+    return [
+        entry.folder.name
+        for entry in plan(find_scans([study], output, job), output, job, False)
+        if entry.is_due
+    ]
+
+
+def test_a_study_is_ranked_and_a_rerun_does_only_what_changed(mcmr, study):
+    output = study.parent / "out"
+    assert "1 of 3 scans" in mcmr("batch", study, "-o", output, status=2)
+    rows = list(csv.DictReader((output / "index.csv").read_text(encoding="utf-8").splitlines()))
+    ranking = [("'=cut & torn", "failed"), ("t2", "corrected"), ("t2-2", "no motion found")]
+    assert [(row["scan"], row["verdict"]) for row in rows] == ranking
+    assert "incomplete" in rows[0]["problem"]
+    page = (output / "index.html").read_text(encoding="utf-8")
+    assert "=cut &amp; torn" in page
+    assert 'href="./t2-2/report.html"' in page
+
+    (study / "=cut & torn.h5").unlink()
+    assert "0 done, 2 already there, 0 failed" in mcmr("batch", study, "-o", output)
+    assert due(study, strength=2) == ["t2", "t2-2"]
+    os.utime(study / "ben/t2.h5", (1, 1))
+    assert due(study) == ["t2-2"]
+    (output / "t2-2/edits.json").touch()  # hand edits are never overwritten unasked
+    (study / "aaron").mkdir()
+    RawFile(vendor="other").write(study / "aaron/T2.h5")
+    assert due(study) == ["T2-3"]
+    assert due(study.rename(study.with_name("moved")))[0] == "T2-3"
+    assert "T2-4" not in due(study.with_name("moved"))
+
+
+def test_a_local_cluster_listens_on_loopback_alone():
+    with cluster._client(None, 1):
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        hosts = {
+            c.laddr.ip for process in processes for c in process.net_connections() if c.status == "LISTEN"
+        }
+    assert hosts == {"127.0.0.1"}
+
+
+def test_a_worker_that_dies_mid_run_loses_nothing(mcmr, head_file, tmp_path):
+    scans, output = [tmp_path / f"{name}.h5" for name in "abc"], tmp_path / "out"
+    for scan in scans:
+        scan.write_bytes(head_file.read_bytes())
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, scheduler_kwargs={"dashboard": False}, **local) as scheduler:
+        address = scheduler.scheduler_address
+        command = [
+            sys.executable,
+            "-m",
+            "distributed.cli.dask_worker",
+            address,
+            "--nthreads",
+            "1",
+            "--no-nanny",
+        ]
+        command += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        workers = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for _ in range(2)]
+
+        def end_one_while_both_write():
+            while len(list(output.glob(".mcmr-*"))) < 2 and not (output / "index.html").exists():
+                time.sleep(0.01)
+            workers[0].kill()
+
+        try:
+            with Client(address) as client:
+                client.wait_for_workers(2, 120)
+            threading.Thread(target=end_one_while_both_write, daemon=True).start()
+            said = mcmr(
+                "batch", *scans, "-o", output, "--scheduler", address, "--threads", 1, "--iterations", 60
+            )
+            assert workers[0].poll() is not None
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+    assert "3 done" in said
+    assert sorted(path.name for path in output.iterdir()) == ["a", "b", "c", "index.csv", "index.html"]
+    assert all(Result.load(output / name).figures[1].verdict == "corrected" for name in "abc")

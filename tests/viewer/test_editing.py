@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+from PIL import Image
+from qtpy.QtCore import Qt
+from qtpy.QtTest import QTest
+
+from napari_mcmr import Result, correct, read
+
+from helpers import difference
+
+
+def motion(user):
+    return user.bench.results[user.bench.slice].motion
+
+
+def select(user, first, last):
+    """Drag across some shots of the visible slice, above all points."""
+    times, top = motion(user).times, user.find("motion").axes[3].get_ylim()[1]
+    return user.drag_in_plot(3, (times[first] - 0.4, 0.05 * top), (times[last] + 0.4, 0.05 * top))
+
+
+def test_a_point_is_dragged_or_typed_and_undone(at_head):
+    user, start, image = at_head, motion(at_head), at_head.layers["corrected"].data.copy()
+    user.drag_in_plot(1, (start.times[4], start.poses[4, 1]), (start.times[4], start.poses[4, 1] + 1))
+    assert motion(user).poses - start.poses == pytest.approx(np.outer(np.arange(8) == 4, [0, 1, 0]), abs=0.06)
+    assert difference(user.layers["corrected"].data, image) > 0.005
+    assert motion(user.type("pose 0", 2.5)).poses[4, 0] == 2.5
+    assert motion(user.click("Undo").click("Undo")) == start
+    assert np.array_equal(user.layers["corrected"].data, image)
+    assert motion(user.click("Redo").click("Redo")).poses[4, 0] == 2.5
+    assert motion(user.click("Reset")) == start
+
+
+def test_a_range_is_held_interpolated_or_zeroed(at_head):
+    user, start = at_head, motion(at_head).poses
+    assert {index for index, _ in select(user, 2, 4).bench.selection} == {0, 1, 2}
+    assert select(user.click("All slices"), 2, 4).bench.selection == {(1, 2), (1, 3), (1, 4)}
+    assert motion(user.click("Hold")).poses[2:5] == pytest.approx(start[[1, 1, 1]], abs=1e-4)
+    assert motion(user.click("Interpolate")).poses[1:6] == pytest.approx(
+        np.linspace(start[1], start[5], 5), abs=1e-4
+    )
+    assert not motion(user.click("Zero")).poses[2:5].any()
+
+
+def test_shots_are_rejected_and_restored_and_one_is_the_reference(at_head, told):
+    user, start = at_head, motion(at_head)
+    assert motion(user.click_shot(6).click("Reject")).weights.tolist() == [1] * 6 + [0, 1]
+    assert motion(user.click("Restore")) == start
+    assert motion(user.click("Reference")).poses[6] == pytest.approx(0, abs=1e-4)
+    assert user.find("slices").item(0, 1).text() == "out of date"
+    select(user, 0, 7).click("Reject")
+    assert "every shot" in told()
+
+
+def test_edits_outlast_the_filters_and_can_start_a_new_estimate(at_head):
+    user, start = at_head, motion(at_head).poses
+    user.click_shot(4).type("pose 0", start[4, 0].round(1) + 1).type("median", 3).type("flatten", 0.5)
+    assert motion(user).poses[4, 0] == pytest.approx(start[4, 0].round(1) + 1)
+    assert np.abs(np.delete(motion(user).poses - start, 4, 0)).max() > 0.1
+    user.type("median", 1).type("flatten", 0).click("Re-estimate")
+    assert motion(user).poses == pytest.approx(start, abs=0.1)
+
+
+def test_motion_is_exported_and_imported(at_head, head, head_file, tmp_path, pick, told):
+    path = pick(tmp_path / "motion.csv")
+    at_head.click("Export")
+    assert len(path.read_text().splitlines()) == 25
+    path.write_text(head_file.with_suffix(".motion.csv").read_text().replace(",", ";"))
+    assert np.array_equal(motion(at_head.click("Import")).poses, head.motion[1].poses)
+    path.write_text("slice,shot\n0,0")
+    at_head.click("Import")
+    assert "no column named rotation_deg" in told()
+
+
+def test_the_settled_image_is_that_of_a_fresh_run(at_head, head_file):
+    for key in [Qt.Key.Key_Right] * 7 + [Qt.Key.Key_Left] * 2:
+        QTest.keyClick(at_head.find("lambda"), key)
+        QTest.qWait(40)
+    at_head.type("iterations", 5).choose("regulariser", "tikhonov").click("Advanced").choose("device", "cpu")
+    assert at_head.find("strength").value() == 3.2
+    assert [at_head.bench.is_current(index) for index in range(3)] == [False, True, False]
+    fresh = correct(read(head_file), strength=3.2, iterations=5, regulariser="tikhonov")
+    assert difference(at_head.bench.results[1].corrected, fresh.slices[1].corrected) < 1e-3
+    plot = at_head.find("convergence")
+    plot.redraw()
+    assert len(plot.axis.lines[0].get_xdata()) == 5
+
+
+def test_the_papers_method_turns_its_filter_on(at_head):
+    at_head.choose("method", "mosaik")
+    assert at_head.bench.settings.filter.flatten > 0
+    assert at_head.bench.results[1].figures.verdict == "corrected"
+    assert at_head.choose("method", "sense").bench.results[1].figures.verdict == "not corrected"
+
+
+def test_a_sweep_of_lambda_is_a_slider(at_head):
+    at_head.click("Sweep λ")
+    assert (at_head.viewer.dims.axis_labels[0], at_head.viewer.dims.current_step[:2]) == ("λ", (2, 1))
+    swept = at_head.layers["λ sweep"].data[4, 0]
+    at_head.viewer.dims.set_current_step(0, 4)
+    at_head.click("Use this λ")
+    assert (at_head.bench.settings.image.strength, at_head.viewer.dims.ndim) == (10, 3)
+    assert difference(at_head.layers["corrected"].data[1], swept) < 1e-5
+
+
+def test_a_cine_is_tuned_and_a_frame_excluded(at_heart, heart_file):
+    at_heart.viewer.dims.set_current_step(0, 5)
+    at_heart.type("rounds", 2).type("smoothness", 4).click("Exclude this frame")
+    fresh = correct(read(heart_file), rounds=2, smoothness=4, excluded_frames=[5])
+    assert difference(at_heart.bench.results[0].corrected, fresh.slices[0].corrected) < 1e-4
+    assert at_heart.find("Exclude this frame").text() == "Restore frame 5"
+    assert at_heart.choose("method", "unrolled").find("flow").currentText() == "graft"
+
+
+def test_the_saved_folder_is_the_project_and_the_command_reproduces_it(
+    at_head, head_file, tmp_path, pick, mcmr
+):
+    user, folder = at_head, pick(tmp_path / "project")
+    user.click_shot(2).click("Reject").type("flatten", 0.1).type("strength", 2)
+    user.click("Also save").click("dicom").click("Save result")
+    state, images = user.bench.state, user.layers["corrected"].data.copy()
+    assert not user.bench.has_unsaved_edits
+    assert len(list(folder.glob("dicom/corrected/*.dcm"))) == 3
+
+    user.open(folder)
+    assert (user.bench.state, user.bench.document.path) == (state, head_file)
+    assert np.array_equal(user.layers["corrected"].data, images)
+    assert all(user.bench.is_current(index) for index in range(3))
+    assert "Residual" in user.click("Residual").layers
+    assert motion(user.click_shot(2).click("Restore")).weights.all()
+
+    again = ["--settings", folder / "settings.toml", "--motion", folder / "motion.csv"]
+    mcmr("correct", head_file, "-o", tmp_path / "again", *again)
+    assert difference(Result.load(tmp_path / "again").corrected, Result.load(folder).corrected) < 1e-4
+
+
+def test_a_result_opens_without_its_raw_file(user, head_result, head_file, tmp_path, pick, told, monkeypatch):
+    monkeypatch.setattr("napari_mcmr.io.locations.find_raw_file", lambda *_: None)
+    head_result.save(tmp_path / "alone")
+    assert user.open(tmp_path / "alone").layers["corrected"].data.max() == head_result.corrected.max()
+    user.type("strength", 5)
+    assert "Locate raw file" in told()
+    assert user.find("strength").value() == 1
+    pick(head_file)
+    assert user.click("Locate raw file").type("strength", 5).bench.settings.image.strength == 5
+
+
+def test_a_comparison_is_exported_as_png_and_gif(at_heart, tmp_path, pick):
+    for ending, frames in (("png", 1), ("gif", 8)):
+        pick(tmp_path / "heart")
+        at_heart.click(ending.upper())
+        with Image.open(tmp_path / f"heart.{ending}") as picture:
+            assert getattr(picture, "n_frames", 1) == frames
+            assert picture.width / picture.height == pytest.approx(2 * 340 / 280, rel=0.02)
