@@ -1,7 +1,5 @@
 """The docked workbench. It shows one scan at a time, and carries the model's changes to the panels."""
 
-from typing import Any
-
 from napari import Viewer
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QSizePolicy, QWidget
@@ -28,7 +26,6 @@ class WorkbenchWidget(QWidget):
         stack(self, self.opener, self.welcome, grows=self.welcome)
         self.setMinimumWidth(_WIDTH)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
-        self._window: Any = None
         self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self.poll)
         self._timer.start()
@@ -63,8 +60,7 @@ class WorkbenchWidget(QWidget):
         self.panel = panel = ScanPanel(self.viewer, bench, self.show_workbench)
         self.welcome.hide()
         self.layout().addWidget(panel, 1)
-        self._window = self.window()
-        self._window.installEventFilter(self)
+        self.window().installEventFilter(self)
         self._take_room()
         if bench.document.protocol.kind == "cine" or bench.document.protocol.shots > 1:
             name = "Motion" if bench.document.protocol.kind == "tse" else "Profiles"

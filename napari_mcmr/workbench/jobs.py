@@ -17,7 +17,7 @@ from napari_mcmr.numerics.devices import choose_device
 from napari_mcmr.outcome import Estimate, Preview, SliceResult
 from napari_mcmr.pipeline import Pipeline, prior_for, slice_order, waves
 from napari_mcmr.result import Result
-from napari_mcmr.rigid.timeline import Prior
+from napari_mcmr.rigid.timeline import Prior, align
 from napari_mcmr.settings import Exports, Settings
 from napari_mcmr.workbench.documents import Document, write_edits
 from napari_mcmr.workbench.edits import Edits
@@ -59,7 +59,7 @@ class Receiver(Protocol):
     def take_uncorrected(self, index: int, image: np.ndarray) -> None: ...
     def take_preview(self, index: int, image: np.ndarray | None, motion: Motion | None) -> None: ...
     def take_estimate(self, index: int, estimate: Estimate) -> None: ...
-    def take_new_estimate(self, index: int, estimate: Estimate) -> None: ...
+    def take_new_estimate(self, index: int, motion: Motion) -> None: ...
     def take_result(self, index: int, result: SliceResult, recipe: object, marks: Score | None) -> None: ...
     def take_sweep(self, index: int, strengths: Sequence[float], images: np.ndarray) -> None: ...
     def take_saved(self, folder: Path, request: Request) -> None: ...
@@ -151,12 +151,15 @@ class Jobs:
             yield None
 
     def estimate_again(self, index: int) -> Job:
-        motion = self.request.motion(index)
-        assert motion is not None
+        motion, raw = self.request.motion(index), self.request.raw_motion(index)
+        assert motion is not None and raw is not None
         settings = self.request.settings.replace(method="joint", start="timeline")  # a network takes no start
         stage = self.pipeline.estimate(index, settings, choose_device(self.device_name), Prior.around(motion))
-        estimate = yield from self._relay(stage, index, 0, 1)
-        yield partial(self.receiver.take_new_estimate, index, estimate)
+        found = (yield from self._relay(stage, index, 0, 1)).motion
+        # The edits must not move the slice out of the head pose that it shares with the others.
+        before = Prior(self.request.edits.counted(raw.poses), np.full(len(raw.poses), 0.05))
+        found = replace(found, poses=align(found.poses, found.weights, before))
+        yield partial(self.receiver.take_new_estimate, index, found)
 
     def sweep(self, index: int, strengths: Sequence[float]) -> Job:
         yield from self._estimate(index, 0, len(strengths))

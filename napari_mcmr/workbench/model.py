@@ -378,9 +378,9 @@ class Workbench:
         self.request.estimates[index], self.draft_motion = estimate, {}
         self._changed.add("motion")
 
-    def take_new_estimate(self, index: int, estimate: Estimate) -> None:
+    def take_new_estimate(self, index: int, motion: Motion) -> None:
         self.draft_motion = {}
-        self._edit(self.state.edits.based_on({index: estimate.motion}))
+        self._edit(self.state.edits.based_on({index: motion}))
 
     def take_result(self, index: int, result: SliceResult, recipe: object, marks: Score | None) -> None:
         self.results[index], self._recipes[index] = result, recipe

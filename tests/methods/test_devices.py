@@ -29,7 +29,7 @@ from helpers import CPU, difference, pose_error
 CASES = [
     ("head", {}),
     ("head", {"method": "mosaik", "solver": "admm"}),
-    ("head", {"operator": "nufft", "solver": "proximal"}),
+    ("head", {"solver": "proximal"}),
     ("heart", {"rounds": 2}),
     ("heart", {"method": "unrolled", "rounds": 1, "window": 1}),
 ]
@@ -115,7 +115,7 @@ def test_a_device_that_is_not_there_is_refused(head, name):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize(("name", "settings"), CASES)
+@pytest.mark.parametrize(("name", "settings"), [*CASES, ("head", {"operator": "nufft"})])
 def test_cuda_gives_the_cpus_result(request, name, settings):
     run = partial(correct, request.getfixturevalue(name).scan, **settings)
     ours, expected = run(device="cuda"), run(device="cpu")

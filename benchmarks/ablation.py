@@ -1,0 +1,45 @@
+"""MoSAIK's ablations, all on the same examples: python benchmarks/ablation.py STEPS [SOURCE ...]"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from napari_mcmr.training.loop import train
+from napari_mcmr.training.recipes import PRESETS
+from napari_mcmr.training.tasks import make_task
+
+VARIANTS = {
+    "The paper's input": {"physics": "none"},
+    "With the misfit channels": {"physics": "misfit"},
+    "… and a smaller embedding": {"physics": "misfit", "embedding_layers": 1, "embedding_channels": 2},
+    "… and no embedding": {"physics": "misfit", "embedding_layers": 0},
+    "… and convolutions only": {"physics": "misfit", "backbone": "convolutional"},
+    "… and recurrent": {"physics": "misfit", "backbone": "recurrent"},
+    "With the first-order pose too": {},
+}
+
+if __name__ == "__main__":
+    shape, recipe = PRESETS["mosaik"]["small"]
+    recipe, examples = recipe.replace(steps=int(sys.argv[1]), later_passes=0, check_every=10**6), {}
+    print("| Network | Pearson: rotation | read shift | phase shift |\n| --- | ---: | ---: | ---: |")
+    for name, changes in VARIANTS.items():
+        task = make_task(shape.replace(**changes), recipe, [Path(path) for path in sys.argv[2:]], "auto")
+
+        def remembered(rng, sources, simulate=task.examples):
+            key = rng.bit_generator.state["state"]["state"]
+            return examples[key] if key in examples else examples.setdefault(key, simulate(rng, sources))
+
+        task.examples = remembered
+        with tempfile.TemporaryDirectory() as folder:
+            train(task, Path(folder))
+        pairs = []
+        for seed in range(20):
+            lines, poses = task.examples(np.random.default_rng(seed), task.sources[1])
+            with torch.no_grad():
+                true, found = poses[:, lines.shots.cpu()], task.network.eval()(lines).cpu()
+            pairs.append(np.array([true - true.mean(1, keepdims=True), found]).reshape(2, -1, 3))
+        figures = [np.corrcoef(pair)[0, 1] for pair in np.concatenate(pairs, 1).transpose(2, 0, 1)]
+        print(f"| {name} |", " | ".join(f"{figure:.2f}" for figure in figures), "|", flush=True)
