@@ -6,7 +6,7 @@ from pathlib import Path
 
 from napari_mcmr.errors import InputError
 from napari_mcmr.io.folders import check_target, whole_folder
-from napari_mcmr.io.locations import remember
+from napari_mcmr.io.locations import remember_scan, with_recalled_files
 from napari_mcmr.io.reader import choose_image, read_all
 from napari_mcmr.result import Summary
 from napari_mcmr.settings import Exports, Settings
@@ -33,7 +33,7 @@ class Job:
         tag: str = "",
     ) -> list[Summary]:
         """`notes` are further text files for the folder, by name. `tag` marks its hidden draft."""
-        scans = read_all(path, **self.settings.read.model_dump())
+        scans = read_all(path, **with_recalled_files(self.settings.read, path).model_dump())
         if self.image is not None:
             scans = [choose_image(scans, self.image)]
         if self.motion and len(scans) > 1:
@@ -56,5 +56,5 @@ class Job:
                 summaries.append(result.summary)
             for name, text in notes.items():
                 (draft / name).write_text(text, encoding="utf-8")
-        remember(scans[0].fingerprint, path)
+        remember_scan(scans[0], path)
         return summaries

@@ -14,7 +14,7 @@ contributions:
       python_name: napari_mcmr.gui.plugin:sample_cine
     - id: napari-mcmr.workbench
       title: Open the workbench
-      python_name: napari_mcmr.gui.widget:WorkbenchWidget
+      python_name: napari_mcmr.gui.plugin:WorkbenchWidget
   readers:
     - command: napari-mcmr.reader
       accepts_directories: true

@@ -77,18 +77,17 @@ class ReadSettings(Stage):
         None, title="Mask", description="A file with the sampling mask of an array file."
     )
 
+    def files(self) -> dict[str, str]:
+        """The other files that these settings name."""
+        return {name: value for name in _FILES if (value := getattr(self, name))}
+
     def portable(self) -> Self:
         """Without the folders of other files, which can name the patient. They are sought by the scan."""
-        return self.model_copy(
-            update={name: Path(value).name for name in _FILES if (value := getattr(self, name))}
-        )
+        return self.replace(**{name: Path(file).name for name, file in self.files().items()})
 
     def beside(self, scan: Path) -> Self:
         """With other files looked up in the scan's folder, where they are not found as given."""
-        paths = {name: Path(value) for name in _FILES if (value := getattr(self, name))}
-        return self.model_copy(
-            update={name: str(path if path.exists() else scan.parent / path) for name, path in paths.items()}
-        )
+        return self.replace(**{n: scan.parent / f for n, f in self.files().items() if not Path(f).exists()})
 
 
 class CoilSettings(Stage):
@@ -155,6 +154,13 @@ class FlowSettings(Stage):
         le=1000,
         title="Window (frames)",
         description="unrolled: frames on each side whose samples a frame uses. 0 takes all N × N pairs.",
+    )
+    decay: float = Field(
+        0.5,
+        ge=0.05,
+        le=1,
+        title="Decay (× a frame)",
+        description="unrolled: a frame's say, over that of the next nearer one. The paper has 1.",
     )
     excluded_frames: tuple[int, ...] = Field(
         (), title="Excluded frames", description="Cine: frames whose samples are left out, counted from 0."
@@ -238,9 +244,13 @@ class Settings(BaseModel):
         }
         return self.model_copy(update=stages)
 
+    def without_files(self) -> Self:
+        """For a page that is passed on: the name of a file can tell the patient's."""
+        return self.replace(weights=None, **dict.fromkeys(_FILES))
+
     def resolved(self) -> Self:
         """With the full paths of the files that it names, as a worker in another folder needs them."""
-        files = {name: getattr(self.read, name) for name in _FILES} | {"weights": self.motion.weights}
+        files = self.read.files() | {"weights": self.motion.weights}
         return self.replace(
             **{name: Path(v).resolve() for name, v in files.items() if v and Path(v).exists()}
         )

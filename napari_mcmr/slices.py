@@ -84,6 +84,9 @@ class SliceRunner:
             for index in indices:
                 one(index, self.report)
             return
+        torch.linalg.eigh(
+            torch.eye(2, device=self.device)
+        )  # CUDA's solvers must not be loaded by two threads
         pool = ThreadPoolExecutor(workers, "mcmr-slice")
         try:
             running = {pool.submit(in_thread, index) for index in indices}

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,8 +43,11 @@ def find_scans(paths: Sequence[Path], output: Path, job: Job) -> list[Path]:
 
 
 def _walk(folder: Path, output: Path) -> Iterator[Path]:
+    if not os.access(folder, os.R_OK | os.X_OK):
+        yield folder  # it fails as a scan would, and the index names it
+        return
     for path in folder.iterdir():
-        if path.name.startswith(".") or path == output or is_result(path):
+        if path.name.startswith(".") or path == output or (os.access(path, os.X_OK) and is_result(path)):
             continue
         if path.is_dir() and not path.is_symlink():
             yield from _walk(path, output)

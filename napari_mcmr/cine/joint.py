@@ -37,10 +37,8 @@ class FlowPenalty:
         )
         self.warp: Warp | None = None
         self.smoothing = _FIRST_SMOOTHING
-        # How densely each line is covered, on average, once the coils have widened it.
-        widths = power(fft.fft(problem.data.maps[0], norm="forward")).sum(0).mean(0)
-        self.coverage = fft.ifft(fft.fft(problem.sense.density.mean(0)) * fft.fft(widths)).real + 0.02
-        turns = torch.arange(problem.frames, device=widths.device)[:, None, None, None] / problem.frames
+        self.coverage = problem.coverage(problem.sense.density.mean(0)) + 0.02
+        turns = torch.arange(problem.frames, device=self.links.device)[:, None, None, None] / problem.frames
         self.roughness = 2 - 2 * torch.cos(2 * torch.pi * turns)
         self.inverse = 1 / self.coverage
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, fft
 
 from napari_mcmr.cine.flow import FlowEstimator, unfolded
 from napari_mcmr.coils.prepare import SliceData
@@ -48,6 +48,11 @@ class CineProblem:
         counts = self.sense.density.sum(0)[self.data.column("line") % self.data.grid[1]]
         sense = Sense(replace(self.data, readouts=readouts), 1, self.sense.weights / counts.clamp(min=1))
         return solve(sense.normal, sense.right_hand_side(), 4, 1e-2).repeat(self.frames, 1, 1, 1)
+
+    def coverage(self, density: Tensor) -> Tensor:
+        """How densely each line is covered by a sampling [..., phase], once the coils have widened it."""
+        widths = power(fft.fft(self.data.maps[0], norm="forward")).sum(0).mean(0)
+        return fft.ifft(fft.fft(density) * fft.fft(widths)).real
 
     def reaches(self, offset: int) -> Tensor:
         """[frame, 1, 1, 1]: 1 where a frame has another `offset` frames on. Only a closed cycle wraps."""

@@ -86,7 +86,14 @@ class CineSlice:
             steps = joint(problem, estimator, image.strength, cine.rounds, image.iterations)
         else:
             steps = unrolled(
-                problem, plain.images, estimator, image.strength, cine.rounds, image.iterations, cine.window
+                problem,
+                plain.images,
+                estimator,
+                image.strength,
+                cine.rounds,
+                image.iterations,
+                cine.window,
+                cine.decay,
             )
         if method != "sense":
             best, changes = yield from self._follow(steps, "Reconstructing", 0.1, 0.9, not is_warm)

@@ -1,9 +1,9 @@
 """The unrolled reconstruction of Pan et al. (arXiv:2209.03671), and the CG-SENSE that it starts from."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
-from torch import Tensor
+import numpy as np
+from torch import Tensor, fft
 
 from napari_mcmr.cine.flow import FlowEstimator
 from napari_mcmr.cine.problem import CineProblem, Step
@@ -12,6 +12,8 @@ from napari_mcmr.numerics.penalties import Linear, tikhonov
 from napari_mcmr.numerics.solver import minimise
 
 PAPER_LAMBDA = 2.0
+_TABLE_BYTES = 2_500_000_000
+"""Warps beyond this are made anew whenever they are needed: all N x N at once would take gigabytes."""
 _CONVERGED = 0.004
 """Change in one round, as a share of the image, at which the rounds stop. It needs no reference."""
 
@@ -30,23 +32,29 @@ def window_offsets(frames: int, window: int, is_cyclic: bool) -> list[int]:
     return [offset for offset in range(-before, after + 1) if 0 < abs(offset) <= (window or frames)]
 
 
-def warped_equations(problem: CineProblem, flows: dict[int, Tensor]) -> tuple[Linear, Tensor]:
-    """The normal equations of the sum over t1 and t2 of |A(t2) U(t1 -> t2) x(t1) - y(t2)|^2."""
+def warped_equations(
+    problem: CineProblem, flows: dict[int, Tensor], decay: float = 1.0
+) -> tuple[Linear, Tensor]:
+    """The normal equations of the sum over t1 and t2 of |A(t2) U(t1 -> t2) x(t1) - y(t2)|^2.
 
-    @lru_cache(8)  # all N x N warps at once would take gigabytes
-    def warp(offset: int) -> Warp:
-        return Warp(flows[offset])
+    Each frame further away has `decay` times the say, since no flow explains far ones well.
+    """
+    room = _TABLE_BYTES // (128 * problem.right_hand_side[:, 0].numel())
+    kept = {offset: Warp(flows[offset]) for offset in list(flows)[:room]}
 
-    def back(offset: int, images: Tensor) -> Tensor:
-        return warp(offset).adjoint(images * problem.reaches(offset)).roll(offset, 0)
+    def warps() -> Iterator[tuple[int, Warp]]:
+        return ((offset, kept.get(offset) or Warp(flows[offset])) for offset in flows)
+
+    def back(offset: int, warp: Warp, images: Tensor) -> Tensor:
+        return warp.adjoint(images * (decay ** abs(offset) * problem.reaches(offset))).roll(offset, 0)
 
     def normal(images: Tensor) -> Tensor:
         total = problem.sense.normal(images)
-        for offset in flows:
-            total += back(offset, problem.sense.normal(warp(offset).forward(images.roll(-offset, 0))))
+        for offset, warp in warps():
+            total += back(offset, warp, problem.sense.normal(warp.forward(images.roll(-offset, 0))))
         return total
 
-    return normal, sum((back(offset, problem.right_hand_side) for offset in flows), problem.right_hand_side)
+    return normal, sum((back(*pair, problem.right_hand_side) for pair in warps()), problem.right_hand_side)
 
 
 def unrolled(
@@ -57,17 +65,29 @@ def unrolled(
     rounds: int,
     iterations: int,
     window: int,
+    decay: float,
 ) -> Iterator[Step]:
     """Rounds of estimating the flow and solving equation 2, from plain CG-SENSE `images`.
 
     Equation 2 ties a round to the one before with the weight 1 / (2 λ); `strength` multiplies that weight.
     """
     offsets = window_offsets(problem.frames, window, problem.is_cyclic)
-    tie = tikhonov(strength / (2 * getattr(estimator, "paper_lambda", PAPER_LAMBDA)))  # GRAFT can learn it
+    tie = strength / (2 * getattr(estimator, "paper_lambda", PAPER_LAMBDA))  # GRAFT can learn it
+    tie *= float(np.mean([decay ** abs(offset) for offset in offsets])) ** 2
+    density = problem.sense.density
+    shared = density + sum(
+        decay ** abs(o) * (density * problem.reaches(o)[:, 0, 0]).roll(o, 0) for o in offsets
+    )
+    inverse = 1 / (problem.coverage(shared)[:, None, None] + tie) + 0j
+
+    def precondition(residual: Tensor) -> Tensor:
+        return fft.ifft(fft.fft(residual).mul_(inverse))
+
     for number in range(rounds):
         flows = problem.flows(estimator, images, offsets)
-        normal, right_hand_side = warped_equations(problem, flows)
-        solver = minimise(normal, right_hand_side - normal(images), tie, iterations, refresh=iterations)
+        normal, right_hand_side = warped_equations(problem, flows, decay)
+        residual = right_hand_side - normal(images)
+        solver = minimise(normal, residual, tikhonov(tie), iterations, None, precondition, iterations)
         for done, (update, change) in enumerate(solver, 1):
             share = update.norm() / (images + update).norm().clamp(min=1e-20)
             yield Step(images + update, change * share, (number + done / iterations) / rounds, flows[1])

@@ -1,5 +1,6 @@
 """The `mcmr` command. Heavy libraries load inside the commands, so that help is instant."""
 
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -44,4 +45,6 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a killed job tidies up as Ctrl-C does
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no λ
+        sys.stdout.reconfigure(errors="replace")
     sys.exit(run())

@@ -40,6 +40,8 @@ class Canvas:
         self.line: np.ndarray | None = None
         """The ends [2, 2] of the x-t profile, in upright pixels."""
         self._limits, self._white = (0.0, 1.0), 0.0
+        self._slice = bench.slice
+        """Where slider and model last agreed, which tells who has moved since."""
         self.rebuild()
         self.layers.go_to(-3, bench.slice)
         self.layers.go_to(-4, 0)
@@ -71,10 +73,13 @@ class Canvas:
         bench, layers = self.bench, self.layers
         for name in filter(layers.was_deleted, self.extras):
             self.show_extra(name, False)
-        if "slice" in topics:
+        if bench.slice != self._slice:
             layers.go_to(-3, bench.slice)
         elif (index := layers.position(-3)) is not None:
             bench.go_to(index)
+        self._slice = bench.slice
+        if "slice" in topics and {"Residual", "Image phase"} & set(self.extras):
+            bench.restore_details()
         if "images" in topics or ("slice" in topics and self.mode == "Difference"):
             self._show_comparison()
         if topics & {"results", "slice"} and {FLOW_VECTORS, FLOW_COLOURS} & set(self.extras):

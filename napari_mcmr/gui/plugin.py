@@ -42,11 +42,30 @@ def sample_cine() -> Layers:
     return _first_picture(lambda documents: [documents.sample("cine")])
 
 
-def _first_picture(open_with: Callable[[Any], list["Document"]], path: Path | None = None) -> Layers:
+def __getattr__(name: str) -> Any:
+    """The widget's class, which needs torch. napari passes the viewer only to a class, not to a factory."""
+    if name != "WorkbenchWidget":
+        raise AttributeError(name)
+    _load_torch()
+    from napari_mcmr.gui.widget import WorkbenchWidget
+
+    return WorkbenchWidget
+
+
+def _load_torch() -> None:
     try:
         import_module("torch")
     except OSError:
-        notify(InputError("On Windows, PyTorch cannot load once napari runs; start it with mcmr view."))
+        raise InputError(
+            "On Windows, PyTorch cannot load once napari runs; start it with mcmr view."
+        ) from None
+
+
+def _first_picture(open_with: Callable[[Any], list["Document"]], path: Path | None = None) -> Layers:
+    try:
+        _load_torch()
+    except InputError as error:
+        notify(error)
         return [(None,)]
     from napari_mcmr.workbench import documents
     from napari_mcmr.workbench.model import Workbench

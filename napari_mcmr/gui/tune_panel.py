@@ -20,7 +20,7 @@ _USUAL = {
 }
 _ADVANCED = {
     "tse": ["solver", "operator", "start", "passes", "weights", "reject", "virtual_coils"],
-    "cine": ["window", "weights", "virtual_coils"],
+    "cine": ["window", "decay", "weights", "virtual_coils"],
 }
 
 

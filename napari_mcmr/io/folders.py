@@ -39,14 +39,17 @@ def check_target(target: Path, overwrite: bool, bytes_needed: int = 0) -> None:
         if target.exists() and not target.is_dir():
             raise InputError(f"{target} is a file, not a folder.")
         if target.is_dir() and any(target.iterdir()):
-            if not is_result(target) and not any(map(is_result, target.iterdir())):
-                raise InputError(
-                    f"The folder {target} holds other files and no result; choose a new or empty one."
-                )
+            inner = list(target.glob("[!.]*/"))
+            are_all_results = bool(inner) and all(map(is_result, inner))
+            others = {path.name for path in target.glob("[!.]*") if path.is_file()} - RESULT_NAMES
+            if not is_result(target) and (others or not are_all_results):
+                raise InputError(f"The folder {target} holds other files; choose a new or empty one.")
             if not overwrite:
                 raise InputError(
                     f"The folder {target} already holds a result; use --overwrite to replace it."
                 )
+        if Path.cwd().is_relative_to(target.resolve()):  # it is swapped whole, which would strand the shell
+            raise InputError(f"{target} is the folder that you are in; choose one inside it.")
     check_writable(target, bytes_needed)
 
 
@@ -106,6 +109,8 @@ def _keep_users_files(old: Path, new: Path) -> None:
             continue
         if is_result(entry) and (new / entry.name).is_dir():
             _keep_users_files(entry, new / entry.name)
+        elif (new / entry.name).exists():
+            continue
         elif entry.is_dir() and not entry.is_symlink():
             shutil.copytree(entry, new / entry.name, symlinks=True)
         else:

@@ -7,6 +7,8 @@ from pathlib import Path
 import platformdirs
 
 from napari_mcmr.io.reader import fingerprint
+from napari_mcmr.scan import Scan
+from napari_mcmr.settings import ReadSettings
 
 
 def _note(mark: str) -> Path:
@@ -21,11 +23,32 @@ def remember(mark: str | None, path: Path) -> None:
             _note(mark).write_text(str(path.resolve()), encoding="utf-8")
 
 
+def remember_scan(scan: Scan, path: Path) -> None:
+    """The raw file, and the mask or table that it was read with."""
+    remember(scan.fingerprint, path)
+    for name, other in scan.read_settings.files().items():
+        remember(f"{name}-{scan.fingerprint}", Path(other))
+
+
+def with_recalled_files(settings: ReadSettings, path: Path) -> ReadSettings:
+    """Saved settings name no folders. A file that is not beside the scan may be where it was last time."""
+    found: dict[str, Path] = {}
+    for name, other in settings.beside(path).files().items():
+        if not Path(other).exists() and path.is_file():
+            last = recall(f"{name}-{fingerprint(path)}")
+            found |= {name: last} if last and last.name == Path(other).name else {}
+    return settings.replace(**found)
+
+
+def recall(mark: str) -> Path | None:
+    with suppress(OSError):
+        return Path(_note(mark).read_text(encoding="utf-8"))
+    return None
+
+
 def find_raw_file(mark: str, folder: Path) -> Path | None:
     """The file with this fingerprint: where it was last seen, or in or near the result's folder."""
-    candidates = []
-    with suppress(OSError):
-        candidates.append(Path(_note(mark).read_text(encoding="utf-8")))
+    candidates = list(filter(None, [recall(mark)]))
     for near in (folder.resolve(), *folder.resolve().parents[:2]):
         with suppress(OSError):
             candidates += near.iterdir()

@@ -87,7 +87,7 @@ def _first_bytes(path: Path) -> bytes:
     if not path.exists():
         raise InputError(f"The file {path} does not exist.")
     if not path.is_file():
-        raise InputError(f"{path} is a folder or a device, not a raw file.")
+        raise InputError(f"{path} is a folder or a device that cannot be read as a raw file.")
     try:
         with path.open("rb") as file:
             start = file.read(352)

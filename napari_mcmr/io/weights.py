@@ -35,7 +35,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
             notes = {name: json.loads(note) for name, note in (file.metadata() or {}).items()}
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, OSError, ValueError):
         raise InputError(f"{path.name} is not a safetensors file from mcmr train, or is damaged.") from None
     if (version := notes.get("format_version")) != WEIGHTS_VERSION:

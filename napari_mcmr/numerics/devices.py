@@ -22,4 +22,4 @@ def choose_device(name: str = "auto") -> torch.device:
         raise InputError(f"The device {name!r} is not supported; use auto, cpu, cuda or cuda:N.")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"The device {name} is not available to PyTorch on this machine.")
-    return device
+    return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device

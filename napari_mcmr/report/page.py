@@ -4,7 +4,6 @@ import base64
 import io
 from collections import Counter
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ def render_report(
     upright, parts = Upright.of(geometry), [slices[index] for index in sorted(slices)]
     spacing = upright.sizes(geometry.spacing_mm)
     white = pictures.white_level([np.abs(part.corrected[..., ::2, ::2]) for part in parts])
-    sections, weights = [], settings.motion.weights  # the page is passed on, so it names no folder
+    sections = []
     for part in parts:
         images = [
             pictures.grey(upright(np.abs(image)), white) for image in (part.uncorrected, part.corrected)
@@ -49,7 +48,7 @@ def render_report(
         sections=sections,
         edges=upright.edges,
         method=settings.motion.method,
-        settings=settings.replace(weights=Path(weights).name if weights else None).to_toml(),
+        settings=settings.without_files().to_toml(),
     )
 
 

@@ -11,7 +11,7 @@ from napari_mcmr.io.folders import result_folders
 from napari_mcmr.io.reader import choose_image, read_all
 from napari_mcmr.motion import Motion
 from napari_mcmr.outcome import Estimate, SliceResult
-from napari_mcmr.result import Result
+from napari_mcmr.result import Result, Summary
 from napari_mcmr.scan import Geometry, Protocol, Scan
 from napari_mcmr.settings import FilterSettings, Kind, Settings
 from napari_mcmr.simulate.cine import simulate_cine, undersample
@@ -50,7 +50,7 @@ class Document:
 
     def with_raw_file(self, path: Path) -> Self:
         """A saved result, joined with the file that it was made from."""
-        scans = read_all(path, **self.settings.read.model_dump())
+        scans = read_all(path, **locations.with_recalled_files(self.settings.read, path).model_dump())
         if scans[0].fingerprint != self.fingerprint:
             raise InputError(f"{path.name} is not the file that this result was made from.")
         locations.remember(self.fingerprint, path)
@@ -81,6 +81,8 @@ def simulated(document: Document, **recipe: Any) -> Document:
 def open_path(path: Path, **read_settings: Any) -> list[Document]:
     """Every image in a raw file, or every result in a folder."""
     if folders := result_folders(path):
+        if len({Summary.load(folder).fingerprint for folder in folders}) > 1:
+            raise InputError(f"{path.name} holds the results of several scans; open one of its folders.")
         return [_open_result(folder) for folder in folders]
     return [Document.of(scan, path.name, path=path) for scan in read_all(path, **read_settings)]
 

@@ -198,6 +198,6 @@ class Jobs:
             if request.estimates or request.edits.bases:
                 write_edits(draft / "edits.json", request.estimates, request.edits)
             yield None  # a cancel up to here leaves nothing behind
-        if document.path:
-            locations.remember(document.fingerprint, document.path)
+        if document.path and document.scan:
+            locations.remember_scan(document.scan, document.path)
         yield partial(self.receiver.take_saved, folder, request)

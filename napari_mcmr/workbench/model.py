@@ -119,7 +119,7 @@ class Workbench:
 
     @property
     def has_unsaved_edits(self) -> bool:
-        return self.state != self._saved
+        return self.state != self._saved or self.task == "saving"
 
     @property
     def can_undo(self) -> bool:
@@ -189,7 +189,7 @@ class Workbench:
     def restore_details(self) -> None:
         """A result from a folder lacks its phase and its lines' residuals: compute the visible one again."""
         if self.slice in self.results and self.results[self.slice].line_residuals is None and not self.task:
-            del self._recipes[self.slice]
+            self._recipes.pop(self.slice, None)
             self.correct(all_slices=False)
 
     def cancel(self) -> None:
@@ -219,6 +219,8 @@ class Workbench:
                 self._start("reading", self._jobs().load(self._blank_slices()), _DEBOUNCE_S)
 
     def sweep_strength(self) -> None:
+        self._require_free()
+        self._is_live = True  # so that a change of settings supersedes it
         strengths = sorted(
             {float(np.clip(self.settings.image.strength * factor, 1e-3, 1e3)) for factor in _SWEEP}
         )
@@ -352,10 +354,14 @@ class Workbench:
         self.messages.append(f"Wrote {path.name}.")
 
     def keep_snapshot(self) -> str:
-        if not self.results:
-            raise InputError("There is no result to keep yet; press Correct first.")
+        """Of the slices that are up to date, so that its name is true of all that it shows."""
+        if not self.is_current(self.slice):
+            raise InputError("This slice is not up to date; press Correct, or wait for it.")
         self._changed.add("stacks")
-        return self.stacks.keep(f"{self.settings.motion.method}, λ {self.settings.image.strength:.3g}")
+        images = {index: part.corrected for index, part in self.results.items() if self.is_current(index)}
+        return self.stacks.keep(
+            f"{self.settings.motion.method}, λ {self.settings.image.strength:.3g}", images
+        )
 
     # What jobs hand in
 
@@ -399,4 +405,14 @@ class Workbench:
 
     def take_saved(self, folder: Path, request: Request) -> None:
         self._saved = State(request.settings, request.edits)
+        # The file's other images can be chosen, and this one again after them.
+        number, (settings, edits) = self.siblings.index(self.document), self._saved
+        saved: dict[str, Any] = {
+            "estimates": request.estimates,
+            "results": dict(self.results),
+            "folder": folder,
+        }
+        self.document = self.siblings[number] = replace(
+            self.document, settings=settings, edits=edits, **saved
+        )
         self.messages.append(f"Saved the result in {folder}.")

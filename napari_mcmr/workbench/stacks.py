@@ -59,10 +59,12 @@ class Stacks:
         """[frame, down, right], with a frame axis for a still scan too."""
         return self.arrays[name][..., index, :, :].reshape(self.frames, *self.arrays[name].shape[-2:])
 
-    def keep(self, description: str) -> str:
-        """Copy the corrected images into a snapshot, and give its name."""
+    def keep(self, description: str, images: dict[int, np.ndarray]) -> str:
+        """Make a snapshot of some slices' images, and give its name."""
         count = sum(name.startswith("snapshot") for name in self.arrays)
         if count == _MOST_SNAPSHOTS:
             raise InputError(f"The limit is {_MOST_SNAPSHOTS} snapshots for a scan.")
-        self.arrays[name := f"snapshot {count + 1}: {description}"] = self.arrays["corrected"].copy()
+        name = f"snapshot {count + 1}: {description}"
+        for index, image in images.items():
+            self.show(name, index, image)
         return name

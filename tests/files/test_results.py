@@ -11,9 +11,10 @@ import pydicom
 import pytest
 
 from napari_mcmr import InputError, Result, correct, read
+from napari_mcmr.workbench.documents import open_path
 
 from helpers import difference, scaled_difference
-from raw_files import RawFile
+from raw_files import RawFile, kspace, phantom
 
 PATIENT = (
     "<subjectInformation><patientName>Secret^Name</patientName><patientID>ID4711</patientID>"
@@ -153,3 +154,20 @@ def test_a_damaged_result_is_named_so(head_result, tmp_path):
     (tmp_path / "out/corrected.nii.gz").write_bytes(b"\x1f\x8b")
     with pytest.raises(InputError, match="damaged"):
         Result.load(tmp_path / "out")
+
+
+def test_a_data_folder_that_merely_holds_a_result_is_never_replaced(head_result, tmp_path):
+    head_result.save(tmp_path / "out")
+    (tmp_path / "scan.dat").touch()
+    with pytest.raises(InputError, match="other files"):
+        head_result.save(tmp_path, overwrite=True)
+
+
+def test_a_mask_from_another_folder_is_found_again_and_not_named_in_the_report(tmp_path, mcmr):
+    (tmp_path / "masks").mkdir()
+    np.save(tmp_path / "masks/Smith.npy", np.arange(64) != 3)
+    np.save(tmp_path / "k.npy", kspace(phantom()))
+    options = ["--axes", "coil,read,phase", "--mask", tmp_path / "masks/Smith.npy"]
+    mcmr("correct", tmp_path / "k.npy", "-o", tmp_path / "out", *options)
+    assert "Smith" not in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert len(open_path(tmp_path / "out")[0].scan.readouts) == 63

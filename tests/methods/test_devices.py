@@ -95,6 +95,7 @@ def test_slices_side_by_side_give_what_they_give_one_by_one(head, monkeypatch):
 def test_a_full_gpu_takes_smaller_batches_and_at_last_the_cpu(room, last_device, monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)
     monkeypatch.setattr(torch.cuda, "stream", lambda stream: threading.Lock())
+    monkeypatch.setattr(torch, "eye", lambda size, device: torch.ones(size, size))
     runner = SliceRunner(torch.device("cuda"), 8, lambda *_: None)
 
     def work(index, device):

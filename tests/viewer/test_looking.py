@@ -40,6 +40,7 @@ def test_a_snapshot_keeps_its_images(at_head):
     assert at_head.layers[0].name == "snapshot 1: joint, λ 1"
     assert np.array_equal(at_head.layers[0].data, kept)
     assert not np.array_equal(at_head.layers["corrected"].data, kept)
+    assert at_head.click("Keep snapshot").layers[0].data.any((1, 2)).tolist() == [False, True, False]
 
 
 def test_the_table_and_the_slider_lead_each_other(at_head):
@@ -49,6 +50,13 @@ def test_the_table_and_the_slider_lead_each_other(at_head):
     assert at_head.settle().viewer.dims.current_step[0] == 2
     at_head.viewer.dims.set_current_step(0, 0)
     assert (at_head.settle().bench.slice, table.currentRow()) == (0, 0)
+
+
+def test_fast_scrolling_loses_no_step(at_head):
+    for index in (0, 2):
+        at_head.viewer.dims.set_current_step(0, index)
+        at_head.widget.poll()
+    assert (at_head.settle().bench.slice, at_head.viewer.dims.current_step[0]) == (2, 2)
 
 
 def test_views_of_the_samples_come_on_request_and_follow_the_slice(at_head, head):

@@ -6,6 +6,8 @@ import weakref
 import numpy as np
 import pytest
 from napari.utils.notifications import notification_manager
+from qtpy.QtCore import QEvent
+from qtpy.QtWidgets import QApplication
 
 from napari_mcmr.outcome import Preview
 from napari_mcmr.pipeline import Pipeline
@@ -52,7 +54,10 @@ def test_a_late_result_never_lands_on_another_scan(user, head_file, heart_file, 
     endless[0].set()
     user.wait_for(lambda: not any(thread.is_alive() for thread in endless[1]))
     assert not user.settle().layers["corrected"].data.any()
-    user.wait_for(lambda: gc.collect() >= 0 and old() is None, 1)
+    for _ in range(3):
+        QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+        gc.collect()
+    assert old() is None, [type(holder) for holder in gc.get_referrers(old())]
 
 
 def test_closing_during_a_run_leaves_no_thread(user, head_file, endless):
