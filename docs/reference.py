@@ -15,8 +15,8 @@ nothing half-written.
 ## Settings
 
 Each is a flag of `correct`, `batch` and `evaluate`, a keyword of `napari_mcmr.correct`, and a key of
-`settings.toml`. Those from `kind` to `mask` are keywords of `read` instead, and flags of `view` and `info` too.
-`--lambda` is another name for `--strength`.
+`settings.toml`. Those from `kind` to `mask` are keywords of `read` instead, and flags of `view` and
+`info` too. `--lambda` is another name for `--strength`.
 
 | Flag | Default | |
 | --- | --- | --- |

@@ -21,7 +21,10 @@ METHODS: dict[Kind, tuple[str, ...]] = {
     "cine": ("joint", "sense", "unrolled"),
 }
 
-_METHOD_DEFAULTS: dict[str, dict[str, Any]] = {"mosaik": {"flatten": 0.02}, "unrolled": {"flow": "graft"}}
+_METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "mosaik": {"flatten": 0.02},
+    "unrolled": {"flow": "graft", "iterations": 5},
+}
 """Where a method's defaults are not those of `joint`."""
 
 _FILES = ("shot_table", "mask")
@@ -149,14 +152,14 @@ class FlowSettings(Stage):
         6, ge=1, le=30, title="Rounds", description="Cine: most rounds of estimating flow and solving."
     )
     window: int = Field(
-        4,
+        12,
         ge=0,
         le=1000,
         title="Window (frames)",
         description="unrolled: frames on each side whose samples a frame uses. 0 takes all N × N pairs.",
     )
     decay: float = Field(
-        0.5,
+        0.35,
         ge=0.05,
         le=1,
         title="Decay (× a frame)",
@@ -189,7 +192,9 @@ class ImageSettings(Stage):
         title="λ (× default)",
         description="Regularisation λ, as a multiple of the value that the noise level sets.",
     )
-    iterations: int = Field(8, ge=1, le=500, title="Iterations", description="Iterations in each solve.")
+    iterations: int = Field(
+        8, ge=1, le=500, title="Iterations", description="Iterations in each solve; unrolled defaults to 5."
+    )
 
 
 class RunSettings(Stage):
@@ -232,10 +237,11 @@ class Settings(BaseModel):
             self.motion.method,
             self.motion.replace(method=changes.get("method", self.motion.method)).method,
         )
-        for name, value in (*self.filter, *self.cine):
-            default = (FilterSettings.model_fields | FlowSettings.model_fields)[name].default
-            if value == _METHOD_DEFAULTS.get(old, {}).get(name, default):
-                changes.setdefault(name, _METHOD_DEFAULTS.get(new, {}).get(name, default))
+        for _, stage in self if old != new else ():
+            for name, value in stage:
+                default = type(stage).model_fields[name].default
+                if value == _METHOD_DEFAULTS.get(old, {}).get(name, default):
+                    changes.setdefault(name, _METHOD_DEFAULTS.get(new, {}).get(name, default))
         stages = {
             key: stage.replace(
                 **{name: changes[name] for name in type(stage).model_fields if name in changes}

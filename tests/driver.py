@@ -78,7 +78,7 @@ class Driver:
         return self.settle() if settle else self
 
     def drag_in_plot(self, axis, start, end):
-        """Between two points in the units of one of the motion plot's axes. With no distance, it is a click."""
+        """Between two points in the units of one of the motion plot's axes. With no distance, a click."""
         plot = self.find("motion")
         plot.redraw()
         kinds = QEvent.Type.MouseButtonPress, QEvent.Type.MouseMove, QEvent.Type.MouseButtonRelease

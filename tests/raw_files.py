@@ -99,7 +99,8 @@ class RawFile:
             + space("reconSpace", self.recon, self.recon_fov, 1)
             + f"<encodingLimits><kspace_encoding_step_1><center>{self.centre}</center></kspace_encoding_step_1>"
             f"</encodingLimits><trajectory>{self.trajectory}</trajectory>{self.in_encoding}</encoding>"
-            f"<sequenceParameters><TR>2000</TR><TE>40</TE></sequenceParameters>{self.in_header}</ismrmrdHeader>"
+            f"<sequenceParameters><TR>2000</TR><TE>40</TE></sequenceParameters>"
+            f"{self.in_header}</ismrmrdHeader>"
         )
 
     def table(self):

@@ -14,6 +14,7 @@ from napari_mcmr.numerics.solver import minimise
 PAPER_LAMBDA = 2.0
 _TABLE_BYTES = 2_500_000_000
 """Warps beyond this are made anew whenever they are needed: all N x N at once would take gigabytes."""
+_LEAST_SAY = 0.02
 _CONVERGED = 0.004
 """Change in one round, as a share of the image, at which the rounds stop. It needs no reference."""
 
@@ -32,6 +33,11 @@ def window_offsets(frames: int, window: int, is_cyclic: bool) -> list[int]:
     return [offset for offset in range(-before, after + 1) if 0 < abs(offset) <= (window or frames)]
 
 
+def _say(offset: int, decay: float) -> float:
+    """Far frames keep a little, since they alone hold some lines of what does not move."""
+    return max(decay ** abs(offset), _LEAST_SAY)
+
+
 def warped_equations(
     problem: CineProblem, flows: dict[int, Tensor], decay: float = 1.0
 ) -> tuple[Linear, Tensor]:
@@ -46,7 +52,7 @@ def warped_equations(
         return ((offset, kept.get(offset) or Warp(flows[offset])) for offset in flows)
 
     def back(offset: int, warp: Warp, images: Tensor) -> Tensor:
-        return warp.adjoint(images * (decay ** abs(offset) * problem.reaches(offset))).roll(offset, 0)
+        return warp.adjoint(images * (_say(offset, decay) * problem.reaches(offset))).roll(offset, 0)
 
     def normal(images: Tensor) -> Tensor:
         total = problem.sense.normal(images)
@@ -73,10 +79,10 @@ def unrolled(
     """
     offsets = window_offsets(problem.frames, window, problem.is_cyclic)
     tie = strength / (2 * getattr(estimator, "paper_lambda", PAPER_LAMBDA))  # GRAFT can learn it
-    tie *= float(np.mean([decay ** abs(offset) for offset in offsets])) ** 2
+    tie *= float(np.mean([_say(offset, decay) for offset in offsets])) ** 2
     density = problem.sense.density
     shared = density + sum(
-        decay ** abs(o) * (density * problem.reaches(o)[:, 0, 0]).roll(o, 0) for o in offsets
+        _say(o, decay) * (density * problem.reaches(o)[:, 0, 0]).roll(o, 0) for o in offsets
     )
     inverse = 1 / (problem.coverage(shared)[:, None, None] + tie) + 0j
 

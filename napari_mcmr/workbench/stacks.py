@@ -42,7 +42,7 @@ class Stacks:
             self.white = self.white or (white_level([plane]) if plane.any() else 0.0)
 
     def settle_white(self, index: int) -> None:
-        """Undersampling and ghosts dim the uncorrected image, which would leave the corrected one too bright."""
+        """Artefacts dim the uncorrected image, so its level would make the corrected one too bright."""
         if not self._is_white_final and (plane := self.plane("corrected", index)).any():
             self.white, self._is_white_final = white_level([plane]), True
 

@@ -88,7 +88,8 @@ def test_cmrxrecon_takes_its_mask_file(tmp_path, has_frames):
 
 def test_long_axis_views_are_separate_and_radial_masks_refused(tmp_path):
     full = np.tile(SAMPLES.transpose(1, 2, 0)[..., None, None], (3, 4))
-    assert len(read_all(path := write_matlab(tmp_path / "cine_lax.mat", kspace_full=full))) == 3
+    path = write_matlab(tmp_path / "cine_lax.mat", kspace_full=full)
+    assert len(read_all(path)) == 3
     write_matlab(tmp_path / "mask.mat", mask=np.random.default_rng(0).random((64, 56, 4)).round())
     with pytest.raises(InputError, match="radial"):
         read(path, 0, mask="mask.mat")

@@ -142,7 +142,8 @@ def test_one_line_an_excitation_has_no_trains(path):
         ({"trajectory": "epi"}, "EPI"),
         (
             {
-                "in_encoding": "<trajectoryDescription><identifier>ConventionalEPI</identifier></trajectoryDescription>"
+                "in_encoding": "<trajectoryDescription><identifier>ConventionalEPI</identifier>"
+                "</trajectoryDescription>"
             },
             "EPI",
         ),

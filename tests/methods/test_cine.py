@@ -26,7 +26,7 @@ def beat(frames=FRAMES, shape=SHAPE):
 
 
 def scan_of(frames, mask, fold=1, **settings):
-    """Samples of complex frames [frame, read, phase]. With `fold`, the phase axis is shorter than the body."""
+    """Samples of complex frames [frame, read, phase]. With `fold`, the body overfills the phase axis."""
     coil_images = frames[:, None] * physics.coil_maps(12, frames.shape[1:], phantom.FOV_MM)
     lines = round(frames.shape[2] / fold)
     folded = np.zeros((*coil_images.shape[:3], lines), complex)
