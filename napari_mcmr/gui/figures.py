@@ -1,5 +1,6 @@
 """matplotlib canvases in napari's theme, and the two that only show something."""
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from qtpy.QtCore import QTimer
 from napari_mcmr.gui.canvas import Canvas
 from napari_mcmr.report.plots import POSE_COLOURS, REJECTED_COLOUR, plot_convergence
 from napari_mcmr.workbench.inspection import profile
-from napari_mcmr.workbench.model import Topic
+from napari_mcmr.workbench.model import Topic, Workbench
 
 _REDRAW_MS = 150
 
@@ -24,7 +25,9 @@ class Plot(FigureCanvasQTAgg):
 
     def __init__(self, canvas: Canvas, name: str, tip: str) -> None:
         super().__init__(Figure())
-        self.view, self.bench = canvas, canvas.bench
+        # matplotlib keeps a closed plot alive, and that must not keep its scan in memory.
+        self.view: Canvas = weakref.proxy(canvas)
+        self.bench: Workbench = weakref.proxy(canvas.bench)
         self.setObjectName(name)
         self.setToolTip(tip)
         self.text_colour, self._theme = "grey", ""

@@ -25,8 +25,6 @@ class Layers:
         self._places: dict[str, float] = {}
         self._arrangement: object = None
         self._grid = viewer.canvas.grid.model_dump()
-        self._fit = QTimer(singleShot=True, interval=0)  # once the canvas has its new cells
-        self._fit.timeout.connect(viewer.reset_view)
         self._texts = {
             position: TextOverlay(text=side, position=position, box=False, color="#e8c33a")
             for position, side in zip(_EDGES, bench.stacks.upright.edges, strict=True)
@@ -84,7 +82,8 @@ class Layers:
         if (layer := self.get(key)) is not None:
             self.viewer.layers.remove(layer)
             self._label_axes()
-        self._layers.pop(key, None)
+        if (layer := self._layers.pop(key, None)) is not None:
+            layer.metadata.pop(TAG, None)  # napari may hold on to a layer, which must not keep the scan
 
     def _label_axes(self) -> None:
         names = ["λ"] + ["frame"] * (self.bench.stacks.frames > 1) + ["slice", "down", "right"]
@@ -121,8 +120,9 @@ class Layers:
             self._arrangement = arrangement
             self.fit()
 
-    def fit(self) -> None:
-        self._fit.start()
+    def fit(self, delay_ms: int = 0) -> None:
+        """Show everything, once the canvas has its new cells and size."""
+        QTimer.singleShot(delay_ms, lambda: self._texts and self.viewer.reset_view())
 
     def say(self, text: str) -> None:
         self._texts["bottom_left"].text = text
@@ -141,9 +141,8 @@ class Layers:
             self.viewer.dims.set_point(self.viewer.dims.ndim + axis, position)
 
     def close(self, keep_layers: bool) -> None:
-        self._fit.stop()
-        for position in self._texts:
-            self.viewer.canvas.overlays.pop(f"{TAG}_{position}")
+        while self._texts:
+            self.viewer.canvas.overlays.pop(f"{TAG}_{self._texts.popitem()[0]}")
         if keep_layers:
             return
         for key in list(self._layers):

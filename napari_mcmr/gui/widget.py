@@ -1,5 +1,7 @@
 """The docked workbench. It shows one scan at a time, and carries the model's changes to the panels."""
 
+import atexit
+
 from napari import Viewer
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QSizePolicy, QWidget
@@ -42,6 +44,7 @@ class WorkbenchWidget(QWidget):
             ):
                 for other in [other for other in self.viewer.layers if other.metadata.get(TAG) is sent]:
                     self.viewer.layers.remove(other)
+                    del other.metadata[TAG]
                 self.show_workbench(sent)
         if self.panel:
             self.panel.poll()
@@ -61,6 +64,7 @@ class WorkbenchWidget(QWidget):
         self.welcome.hide()
         self.layout().addWidget(panel, 1)
         self.window().installEventFilter(self)
+        atexit.register(self._shut_down)  # a script may end with the window open, and Qt would go first
         self._take_room()
         if bench.document.protocol.kind == "cine" or bench.document.protocol.shots > 1:
             name = "Motion" if bench.document.protocol.kind == "tse" else "Profiles"
@@ -70,7 +74,7 @@ class WorkbenchWidget(QWidget):
             )
             dock.title.close_button.hide()  # it belongs to the scan; it can still be hidden
             dock.parent().resizeDocks([dock], [_PLOT_HEIGHT], Qt.Orientation.Vertical)
-        QTimer.singleShot(50, panel.canvas.layers.fit)  # after the docks have taken their room
+        panel.canvas.layers.fit(delay_ms=50)
         return True
 
     def _take_room(self) -> None:
@@ -82,6 +86,7 @@ class WorkbenchWidget(QWidget):
     def _release(self, keep_layers: bool, wait: bool) -> None:
         panel, self.panel = self.panel, None
         if panel:
+            atexit.unregister(self._shut_down)
             panel.release(keep_layers, wait)
             if panel.plots.parent() is not None:
                 self.viewer.window.remove_dock_widget(panel.plots)
