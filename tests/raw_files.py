@@ -97,8 +97,9 @@ class RawFile:
             "</acquisitionSystemInformation><encoding>"
             + space("encodedSpace", self.encoded, self.encoded_fov, self.partitions)
             + space("reconSpace", self.recon, self.recon_fov, 1)
-            + f"<encodingLimits><kspace_encoding_step_1><center>{self.centre}</center></kspace_encoding_step_1>"
-            f"</encodingLimits><trajectory>{self.trajectory}</trajectory>{self.in_encoding}</encoding>"
+            + f"<encodingLimits><kspace_encoding_step_1><center>{self.centre}</center>"
+            "</kspace_encoding_step_1></encodingLimits>"
+            f"<trajectory>{self.trajectory}</trajectory>{self.in_encoding}</encoding>"
             f"<sequenceParameters><TR>2000</TR><TE>40</TE></sequenceParameters>"
             f"{self.in_header}</ismrmrdHeader>"
         )

@@ -1,6 +1,5 @@
 """matplotlib canvases in napari's theme, and the two that only show something."""
 
-import weakref
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from qtpy.QtCore import QTimer
 from napari_mcmr.gui.canvas import Canvas
 from napari_mcmr.report.plots import POSE_COLOURS, REJECTED_COLOUR, plot_convergence
 from napari_mcmr.workbench.inspection import profile
-from napari_mcmr.workbench.model import Topic, Workbench
+from napari_mcmr.workbench.model import Topic
 
 _REDRAW_MS = 150
 
@@ -25,9 +24,7 @@ class Plot(FigureCanvasQTAgg):
 
     def __init__(self, canvas: Canvas, name: str, tip: str) -> None:
         super().__init__(Figure())
-        # matplotlib keeps a closed plot alive, and that must not keep its scan in memory.
-        self.view: Canvas = weakref.proxy(canvas)
-        self.bench: Workbench = weakref.proxy(canvas.bench)
+        self.view, self.bench = canvas, canvas.bench
         self.setObjectName(name)
         self.setToolTip(tip)
         self.text_colour, self._theme = "grey", ""
@@ -61,6 +58,10 @@ class Plot(FigureCanvasQTAgg):
             and not self._timer.isActive()
         ):
             self._timer.start()
+
+    def hideEvent(self, event: Any) -> None:
+        self._timer.stop()  # its scan may be closing
+        super().hideEvent(event)
 
     def showEvent(self, event: Any) -> None:
         super().showEvent(event)

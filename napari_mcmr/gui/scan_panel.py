@@ -129,5 +129,7 @@ class ScanPanel(QWidget):
         """Stop all work, and give the viewer back as it was."""
         self.bench.close(wait)
         self.canvas.close(keep_layers, wait)
+        if not keep_layers:
+            self.bench.discard()
         self.viewer.bind_key(_FLIP_KEY, None, overwrite=True)
         get_settings().application.playback_fps = self._frame_rate

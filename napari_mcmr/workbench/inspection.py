@@ -72,6 +72,8 @@ class Inspector:
 
     def close(self, wait: bool = True) -> None:
         self._runner.close(wait)
+        self._samples.cache_clear()
+        self._maps.cache_clear()
 
     def _make(
         self,

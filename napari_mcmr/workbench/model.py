@@ -207,6 +207,12 @@ class Workbench:
         self.cancel()
         self._runner.close(wait)
 
+    def discard(self) -> None:
+        """Give back the memory of a closed scan now. Widgets that are yet to be deleted still refer to it."""
+        self._pipeline, self.sweep = None, None
+        for held in (self.results, self.scores, self.stacks.arrays):
+            held.clear()
+
     def _fail(self, error: Exception) -> None:
         self.cancel()
         self.messages.append(error)

@@ -123,9 +123,15 @@ def deformed_pair(shape):
     return torch.tensor(np.array(frames), dtype=torch.float32), flow, bump > 0.6
 
 
-@pytest.mark.parametrize("shape", [(150, 131), (350, 300)], ids=["odd", "scaled down"])
-def test_the_shipped_graft_recovers_a_known_deformation(shape):
-    frames, flow, is_moving = deformed_pair(shape)
+def test_large_frames_get_the_flow_of_their_smaller_selves_in_their_own_pixels():
+    frames = deformed_pair((224, 180))[0]
+    estimator = GraftFlow(load_network(Graft, GraftShape, "graft", None, CPU), False)
+    large = estimator(frames.repeat_interleave(2, 1).repeat_interleave(2, 2), [1])[1]
+    assert difference(torch.nn.functional.avg_pool2d(large, 2), 2 * estimator(frames, [1])[1]) < 0.03
+
+
+def test_the_shipped_graft_recovers_a_known_deformation():
+    frames, flow, is_moving = deformed_pair((150, 131))
     found = GraftFlow(load_network(Graft, GraftShape, "graft", None, CPU), False)(frames, [1])[1]
     assert difference(found[0].numpy()[:, is_moving], flow[:, is_moving]) < 0.3
 

@@ -48,7 +48,7 @@ def test_a_run_shows_live_warns_and_cancels_without_a_trace(user, head_file, end
 
 def test_a_late_result_never_lands_on_another_scan(user, head_file, heart_file, endless):
     user.open(head_file).click("Correct", settle=False).wait_for(lambda: endless[1])
-    old = weakref.ref(user.bench)
+    old = weakref.ref(user.layers["corrected"].data)
     user.viewer.open(heart_file, plugin="napari-mcmr")
     user.widget.poll()
     endless[0].set()
@@ -57,7 +57,7 @@ def test_a_late_result_never_lands_on_another_scan(user, head_file, heart_file, 
     for _ in range(3):
         QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
         gc.collect()
-    assert old() is None, [type(holder) for holder in gc.get_referrers(old())]
+    assert old() is None
 
 
 def test_closing_during_a_run_leaves_no_thread(user, head_file, endless):

@@ -9,8 +9,9 @@ from torch.nn import functional
 
 from napari_mcmr.cine.graft.network import Graft
 
-_LONGEST_SIDE = 320
-"""Larger frames are scaled down: all-pairs correlation grows with the fourth power of the side."""
+_LONGEST_SIDE = 224
+"""Larger frames are scaled down: to the pixels that it is trained on, and since all-pairs correlation grows
+with the fourth power of the side."""
 
 _CORRELATIONS = {"cpu": 60_000_000, "cuda": 1_000_000_000}
 """Entries of the correlation volumes that are held at once."""
