@@ -14,6 +14,7 @@ from napari_mcmr.errors import InputError
 from napari_mcmr.io.motion_table import read_motion
 from napari_mcmr.motion import Motion
 from napari_mcmr.numerics.devices import choose_device
+from napari_mcmr.numerics.memory import reuse_freed_memory
 from napari_mcmr.outcome import Estimate, Preview, SliceResult
 from napari_mcmr.result import Result
 from napari_mcmr.rigid.filters import filter_motion
@@ -31,6 +32,7 @@ class Pipeline:
     """Runs the stages on one scan. It keeps those of the latest slice only."""
 
     def __init__(self, scan: Scan, flow_estimator: FlowEstimator | None = None) -> None:
+        reuse_freed_memory()
         self.scan, self.flow_estimator = scan, flow_estimator
         self._latest: tuple[object, RigidSlice | CineSlice] | None = None
 

@@ -24,13 +24,13 @@ _log = logging.getLogger("napari_mcmr")
 def slices_at_once(scan: Scan, device: torch.device) -> int:
     """As many as the cores, or the card's memory, are good for. One cine slice fills a CPU by itself."""
     pixels, protocol = scan.geometry.grid[0] * scan.geometry.grid[1], scan.protocol
-    needed = pixels * (600 * protocol.frames + 30 * protocol.shots + 50 * protocol.coils)  # as measured
+    needed = pixels * (600 * protocol.frames + 30 * protocol.shots + 50 * protocol.coils)  # bytes, roughly
     if device.type == "cuda":
         return max(min(torch.cuda.mem_get_info(device)[0] // (2 * needed), _MOST_AT_ONCE), 1)
     return (
         1
         if scan.kind == "cine"
-        else max(min(torch.get_num_threads(), _HOST_BYTES // needed, _MOST_AT_ONCE), 1)
+        else max(min(torch.get_num_threads() // 2, _HOST_BYTES // needed, _MOST_AT_ONCE), 1)
     )
 
 

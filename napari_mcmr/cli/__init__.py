@@ -1,5 +1,6 @@
 """The `mcmr` command. Heavy libraries load inside the commands, so that help is instant."""
 
+import gc
 import io
 import signal
 import sys
@@ -47,4 +48,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a killed job tidies up as Ctrl-C does
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no λ
         sys.stdout.reconfigure(errors="replace")
-    sys.exit(run())
+    gc.set_threshold(100_000)  # importing torch makes a million objects, none of them garbage
+    status = run()
+    gc.freeze()  # nor need they be searched at exit
+    sys.exit(status)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from napari_mcmr.architectures import GraftShape, MosaikShape
 from napari_mcmr.numerics.devices import choose_device
+from napari_mcmr.numerics.memory import reuse_freed_memory
 from napari_mcmr.settings import Stage
 from napari_mcmr.training.graft import GraftTask
 from napari_mcmr.training.loop import Task
@@ -15,6 +16,7 @@ from napari_mcmr.training.subjects import load_sources
 
 def make_task(shape: Stage, recipe: Stage, paths: Sequence[Path], device: str) -> Task:
     """With no `paths`, the examples come from phantoms."""
+    reuse_freed_memory()
     chosen = choose_device(device)
     if isinstance(shape, MosaikShape) and isinstance(recipe, MosaikRecipe):
         largest = max(160, min(3 * max(shape.reach, shape.reads // 2), 640))  # no finer than the simulation
