@@ -113,6 +113,8 @@ class Layers:
                 layer.visible = key in self._places
             is_named = is_grid or key in ("reference", "corrected")
             position = "top_left" if is_grid or key != "corrected" else "top_right"
+            if is_grid and len(cells) in (2, 4):  # clear of the orientation's letter between the cells
+                position = "top_center"
             layer.name_overlay.update({"visible": is_named, "position": position, "font_size": _FONT_SIZE})
         shape = (1, -1) if len(cells) <= 3 else (2, -1)
         self.viewer.canvas.grid.update({"enabled": is_grid and len(cells) > 1, "shape": shape, "stride": 1})

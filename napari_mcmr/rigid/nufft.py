@@ -18,7 +18,7 @@ _GAIN = 2
 
 
 class NufftProblem:
-    def __init__(self, data: SliceData, still_image: Tensor, motion: Motion) -> None:
+    def __init__(self, data: SliceData, start: Tensor, motion: Motion) -> None:
         import torchkbnufft
 
         grid, device, shots = data.grid, data.device, data.readouts["shot"]
@@ -33,10 +33,10 @@ class NufftProblem:
         ramps = unit_phasor(read * shifts[0] + phase * shifts[1])
         self.samples = (to_kspace(data.samples, [-1]).transpose(0, 1) * ramps).flatten(1)[None]
 
-        back = invert(np.average(motion.poses, 0, motion.weights))  # image and maps show the mean pose
-        self.start = move(still_image, back, data.fov_mm)
+        back = invert(np.average(motion.poses, 0, motion.weights))  # the maps are right for the mean pose
+        self.start = start
         self.maps = torch.stack([move(coil, back, data.fov_mm) for coil in data.maps[0]])[None]
-        self.shading, self.readouts = data.shading(self.maps), len(shots)
+        self.shading, self.readouts = data.shading(data.maps), len(shots)
         self.nufft, self.toeplitz = torchkbnufft.KbNufft(grid, device=device), torchkbnufft.ToepNufft()
         self.kernel = _GAIN**2 * torchkbnufft.calc_toeplitz_kernel(self.places, grid, weights[None], "ortho")
         adjoint = torchkbnufft.KbNufftAdjoint(grid, device=device)

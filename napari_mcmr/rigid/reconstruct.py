@@ -14,7 +14,7 @@ from napari_mcmr.coils.sense import Sense
 from napari_mcmr.motion import Motion, invert
 from napari_mcmr.numerics import penalties
 from napari_mcmr.numerics.filters import power
-from napari_mcmr.numerics.fourier import centred, enlarge
+from napari_mcmr.numerics.fourier import centred, change_grid, enlarge
 from napari_mcmr.numerics.penalties import Linear, Penalty
 from napari_mcmr.numerics.solver import minimise
 from napari_mcmr.numerics.splitting import admm, proximal_gradient
@@ -115,13 +115,14 @@ def pose_problem(
     """Set up the solve for a motion. Maps made from corrupted data are wrong, so they are fitted again."""
     if motion.is_still or not data.level:
         return StillProblem(data, still_image, motion.poses[0])
-    if operator == "nufft":
-        return NufftProblem(data, still_image, motion)
     level = Level.of(data, (48, 128))
     state = State.still(level, still_image).posed(level, motion.poses, motion.weights)
     for number, (iterations, stiffness) in enumerate(_MAP_FITS):
         state = gauss_newton_step(Model(level, state), None, iterations, stiffness)
         yield Preview("Fitting coil maps", 0.5 + 0.1 * (number + 1) / len(_MAP_FITS))
+    if operator == "nufft":
+        fitted = replace(data, maps=smooth_maps.images(state.maps, data.grid)[None])
+        return NufftProblem(fitted, change_grid(state.image, data.grid), motion)
     return MovingProblem(data, state)
 
 
