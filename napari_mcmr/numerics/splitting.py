@@ -60,7 +60,8 @@ def proximal_gradient(
         for _ in range(6):
             dual = _clipped(dual + gradient(noisy - gradient_adjoint(dual)) / 8, weight * step)
         previous, solution = solution, noisy - gradient_adjoint(dual)
-        ahead = solution + iteration / (iteration + 3) * (solution - previous)
+        momentum = min(iteration / (iteration + 3), 0.7)  # more would pile up the denoising's errors
+        ahead = solution + momentum * (solution - previous)
         yield _iterate(solution, previous)
 
 

@@ -29,7 +29,7 @@ _REJECTED_BELOW = 0.05
 class _Pass:
     shape: tuple[int, int]
     most_steps: int
-    tolerance_px: float
+    tolerance_mm: float
     iterations: int
     stiffness: float
 
@@ -41,9 +41,9 @@ def _passes(grid: tuple[int, int], shots: int) -> list[_Pass]:
         return 16 * int(np.ceil(wanted / 16))
 
     return [
-        _Pass((40, size(max(80, 2.5 * shots))), 12, 0.5, 10, STIFF),
-        _Pass((48, size(max(160, 4 * shots))), 6, 0.23, 15, 10 * SUPPLE),
-        _Pass((size(max(96, grid[0] / 4)), size(max(160, 5 * shots, 3 * grid[1] / 8))), 2, 0.08, 15, SUPPLE),
+        _Pass((40, size(max(80, 2.5 * shots))), 12, 0.25, 10, STIFF),
+        _Pass((48, size(max(160, 4 * shots))), 6, 0.1, 15, 10 * SUPPLE),
+        _Pass((size(max(96, grid[0] / 4)), size(max(160, 5 * shots, 3 * grid[1] / 8))), 2, 0.03, 15, SUPPLE),
     ]
 
 
@@ -51,7 +51,9 @@ def estimate(
     data: SliceData, still_image: Tensor, start: Motion, prior: Prior, settings: MotionSettings
 ) -> Generator[Preview, None, Estimate]:
     """The motion that best explains a slice's samples, in the head pose of the timeline behind `prior`."""
-    times, pixel_mm = start.times, min(*np.divide(data.fov_mm, data.grid), 1.0)
+    # A slice that starts from its neighbours is near its answer, and need be no finer than its pixels.
+    times, pixel_mm = start.times, min(np.divide(data.fov_mm, data.grid))
+    ease = 1.0 if prior.is_blind else float(np.clip(pixel_mm / 0.4, 1, 2.5))
     least_step = 2 if prior.is_blind else 1  # before it, a misfit says little about a shot
     passes, state = _passes(data.grid, len(times)), None
     most_weight = np.where(prior.is_rejected, LEAST_WEIGHT, np.ones(len(times)))
@@ -76,7 +78,7 @@ def estimate(
                 motion=motion,
             )
             change = (state.poses - before.poses)[state.weights > 0.1]
-            is_settled = displacement_mm(change - np.median(change, 0)).max() < this.tolerance_px * pixel_mm
+            is_settled = displacement_mm(change - np.median(change, 0)).max() < this.tolerance_mm * ease
             if (
                 is_settled
                 and (number or step >= least_step)
