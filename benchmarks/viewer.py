@@ -45,7 +45,7 @@ class Stalls(QObject):
 
 def seconds_until(condition, start=None):
     start, loop = start or time.perf_counter(), QEventLoop()
-    timer = QTimer(interval=5, timeout=lambda: condition() and loop.quit())
+    timer = QTimer(interval=20, timeout=lambda: condition() and loop.quit())
     timer.start()
     loop.exec()
     return time.perf_counter() - start
@@ -74,6 +74,7 @@ def measure(path):
     row("Correct, to the visible slice", seconds_until(lambda: bench.results))
     seconds_until(lambda: len(bench.results) >= min(6, bench.document.geometry.slices))
     row("Longest stall during a run", stalls.longest, "without painting the canvas")
+    stalls.timer.stop()  # its ticks would take a core from the solver
     bench.cancel()
     bench.correct(all_slices=False)
 

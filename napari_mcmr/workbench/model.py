@@ -28,7 +28,7 @@ from napari_mcmr.workbench.stacks import Stacks
 Topic = Literal["images", "motion", "results", "settings", "selection", "slice", "stacks", "sweep"]
 Task = Literal["reading", "warming", "one slice", "all slices", "saving"]
 
-_DEBOUNCE_S, _IDLE_S = 0.08, 0.5
+_DEBOUNCE_S, _IDLE_S = 0.04, 0.5
 _SWEEP = (0.1, 0.3, 1.0, 3.0, 10.0)
 
 

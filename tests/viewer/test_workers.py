@@ -62,7 +62,7 @@ def test_a_late_result_never_lands_on_another_scan(user, head_file, heart_file, 
 
 def test_closing_during_a_run_leaves_no_thread(user, head_file, endless):
     user.open(head_file).click("K-space").click("Correct", settle=False).wait_for(lambda: endless[1])
-    assert user.widget.window().close()
+    user.viewer.close()
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("mcmr")]
 
 
