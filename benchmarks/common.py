@@ -1,6 +1,5 @@
 """What the benchmarks share: fresh inputs, timers and the printed table."""
 
-import os
 import platform
 import subprocess
 import sys
@@ -15,6 +14,12 @@ from napari_mcmr.simulate.recipes import CineRecipe, TseRecipe
 from napari_mcmr.simulate.tse import simulate_tse
 
 MCMR = [sys.executable, "-c", "from napari_mcmr.cli import main; main()"]
+
+# A child's peak memory starts from its parent's, so a small process stands between.
+_WATCHER = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 def machine(device="cpu"):
@@ -58,13 +63,12 @@ def timed(action, repeats=1):
 def timed_command(*arguments):
     """Seconds for a whole `mcmr` process, and its peak memory as text."""
     start = time.perf_counter()
-    process = subprocess.Popen([*MCMR, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"mcmr {arguments[0]} failed")
+    done = subprocess.run(
+        [sys.executable, "-c", _WATCHER, *MCMR, *map(str, arguments)], stdout=-1, check=True
+    )
     return (
         time.perf_counter() - start,
-        f"{usage.ru_maxrss / (2**30 if sys.platform == 'darwin' else 2**20):.2f} GB",
+        f"{int(done.stdout) / (2**30 if sys.platform == 'darwin' else 2**20):.2f} GB",
     )
 
 
