@@ -30,7 +30,7 @@ def slices_at_once(scan: Scan, device: torch.device) -> int:
     return (
         1
         if scan.kind == "cine"
-        else max(min(torch.get_num_threads() // 2, _HOST_BYTES // needed, _MOST_AT_ONCE), 1)
+        else max(min(torch.get_num_threads(), _HOST_BYTES // needed, _MOST_AT_ONCE), 1)
     )
 
 

@@ -30,6 +30,8 @@ class _Pass:
     shape: tuple[int, int]
     most_steps: int
     tolerance_mm: float
+    opening: int
+    """Iterations that fit the image and the maps alone, before the first step."""
     iterations: int
     stiffness: float
 
@@ -40,10 +42,11 @@ def _passes(grid: tuple[int, int], shots: int) -> list[_Pass]:
     def size(wanted: float) -> int:
         return 16 * int(np.ceil(wanted / 16))
 
+    finest = size(max(96, grid[0] / 4)), size(max(160, 5 * shots, 3 * grid[1] / 8))
     return [
-        _Pass((40, size(max(80, 2.5 * shots))), 12, 0.25, 10, STIFF),
-        _Pass((48, size(max(160, 4 * shots))), 6, 0.1, 15, 10 * SUPPLE),
-        _Pass((size(max(96, grid[0] / 4)), size(max(160, 5 * shots, 3 * grid[1] / 8))), 2, 0.03, 15, SUPPLE),
+        _Pass((40, size(max(80, 2.5 * shots))), 12, 0.25, 0, 10, STIFF),
+        _Pass((48, size(max(160, 4 * shots))), 6, 0.1, 12, 20, 10 * SUPPLE),
+        _Pass(finest, 2, 0.03, 5, 15, SUPPLE),
     ]
 
 
@@ -59,16 +62,16 @@ def estimate(
     most_weight = np.where(prior.is_rejected, LEAST_WEIGHT, np.ones(len(times)))
     for number, this in enumerate(passes):
         level = Level.of(data, this.shape)
-        state = (
-            State.still(level, still_image).posed(level, start.poses, most_weight)
-            if state is None
-            else state.on(level)
-        )
+        # Until the image and the maps fit a level, their error would pull even true poses away.
+        if state is None:
+            state = State.still(level, still_image).posed(level, start.poses, most_weight)
+            expected = prior.holding(start.poses)
+        else:
+            state = gauss_newton_step(Model(level, state.on(level)), None, this.opening, this.stiffness)
+            expected = prior
         for step in range(this.most_steps):
-            before, state = (
-                state,
-                gauss_newton_step(Model(level, state), prior, this.iterations, this.stiffness),
-            )
+            before = state
+            state = gauss_newton_step(Model(level, state), expected, this.iterations, this.stiffness)
             if settings.reject and (number or step >= least_step):
                 state = replace(state, weights=np.minimum(shot_weights(Model(level, state)), most_weight))
             motion = _as_motion(state, level, times, prior)

@@ -12,6 +12,7 @@ from napari_mcmr.motion import Motion, invert
 from napari_mcmr.numerics.filters import power
 from napari_mcmr.numerics.fourier import centred, to_kspace, unit_phasor
 from napari_mcmr.rigid.operator import move
+from napari_mcmr.rigid.regulariser import line_density
 
 _GAIN = 2
 """On its twofold grid, torchkbnufft's `ortho` is half the orthonormal transform."""
@@ -34,7 +35,7 @@ class NufftProblem:
         self.samples = (to_kspace(data.samples, [-1]).transpose(0, 1) * ramps).flatten(1)[None]
 
         back = invert(np.average(motion.poses, 0, motion.weights))  # the maps are right for the mean pose
-        self.start = start
+        self.start, self.density = start, line_density(data)
         self.maps = torch.stack([move(coil, back, data.fov_mm) for coil in data.maps[0]])[None]
         self.shading, self.readouts = data.shading(data.maps), len(shots)
         self.nufft, self.toeplitz = torchkbnufft.KbNufft(grid, device=device), torchkbnufft.ToepNufft()
@@ -50,9 +51,6 @@ class NufftProblem:
 
     def normal(self, image: Tensor) -> Tensor:
         return self.toeplitz(image[None, None], self.kernel, self.maps, "ortho")[0, 0]
-
-    def precondition(self, residual: Tensor) -> Tensor:
-        return residual
 
     def posed(self, image: Tensor) -> Tensor:
         return image

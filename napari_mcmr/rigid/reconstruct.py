@@ -12,10 +12,8 @@ from napari_mcmr.coils.display import render
 from napari_mcmr.coils.prepare import SliceData
 from napari_mcmr.coils.sense import Sense
 from napari_mcmr.motion import Motion, invert
-from napari_mcmr.numerics import penalties
 from napari_mcmr.numerics.filters import power
 from napari_mcmr.numerics.fourier import centred, change_grid, enlarge
-from napari_mcmr.numerics.penalties import Linear, Penalty
 from napari_mcmr.numerics.solver import minimise
 from napari_mcmr.numerics.splitting import admm, proximal_gradient
 from napari_mcmr.outcome import Preview
@@ -24,20 +22,11 @@ from napari_mcmr.rigid.gauss_newton import gauss_newton_step
 from napari_mcmr.rigid.model import Level, Model, State
 from napari_mcmr.rigid.nufft import NufftProblem
 from napari_mcmr.rigid.operator import TAPS, conjugating, move, multiply, real_form
+from napari_mcmr.rigid.regulariser import TV_WEIGHT, Regulariser, line_density
 from napari_mcmr.scan import Geometry
 from napari_mcmr.settings import ImageSettings
 
-_TV_WEIGHT = 0.15
-"""In units of the noise. It takes about as much noise out of flat tissue as it leaves in."""
-
 _MAP_FITS = ((6, smooth_maps.STIFF), (10, 10 * smooth_maps.SUPPLE), (8, smooth_maps.SUPPLE))
-
-
-def penalty(data: SliceData, settings: ImageSettings) -> Penalty:
-    """The regulariser, with λ set from the noise and never from the data's scale."""
-    if settings.regulariser == "tikhonov":  # noise power over signal power, for tissue of half the brightest
-        return penalties.tikhonov(settings.strength * min(4 / max(data.level, 1) ** 2, 0.1))
-    return penalties.total_variation(settings.strength * _TV_WEIGHT, 1.0)
 
 
 class StillProblem:
@@ -46,13 +35,10 @@ class StillProblem:
     def __init__(self, data: SliceData, still_image: Tensor, pose: np.ndarray) -> None:
         self.data, self.sense, self.pose, self.start = data, Sense(data), pose, still_image
         self.right_hand_side = self.sense.right_hand_side()[0, 0]
-        self.shading = data.shading(data.maps)
+        self.shading, self.density = data.shading(data.maps), line_density(data)
 
     def normal(self, image: Tensor) -> Tensor:
         return self.sense.frame_normal(image[None], 0)[0]
-
-    def precondition(self, residual: Tensor) -> Tensor:
-        return residual
 
     def posed(self, image: Tensor) -> Tensor:
         return move(image, invert(self.pose), self.data.fov_mm) if self.pose.any() else image
@@ -72,7 +58,7 @@ class MovingProblem:
         self.gram = conjugating(real_form(self.model.taps @ self.model.taps.mH))
         self.right_hand_side = self.model.spread(self.level.samples * self.weights)
         self.shading = enlarge(data.shading(smooth_maps.images(state.maps, (96, 96))), data.grid)[None]
-        self.precondition = _density_preconditioner(self.model, self.weights.real)
+        self.density = _density(self.model, self.weights.real)
 
     def normal(self, image: Tensor) -> Tensor:
         head = self.model.head
@@ -91,22 +77,19 @@ class MovingProblem:
 Problem = StillProblem | MovingProblem | NufftProblem
 
 
-def _density_preconditioner(model: Model, weights: Tensor) -> Linear:
-    """Divide k-space by how densely the turned lines, widened by the coils, cover it."""
+def _density(model: Model, weights: Tensor) -> Tensor:
+    """[read, phase] in FFT order: how densely the turned lines, widened by the coils, cover k-space."""
     (rows, columns), (read_fov, phase_fov), device = model.level.shape, model.level.fov_mm, weights.device
     widths = power(model.taps[rows // 4 : -rows // 4]).sum((0, 2))
     reached = (model.level.lines[..., None] - centred(TAPS, device).long()).flatten(1) % columns
     profiles = weights.new_zeros(len(weights), columns).scatter_add_(
         1, reached, (weights * widths / widths.sum().clamp(min=1e-20)).flatten(1)
     )
-    k_read, k_phase = fft.fftfreq(rows, device=device)[:, None], fft.fftfreq(columns, device=device)
-    density = weights.new_zeros(rows, columns)
+    k_read, density = fft.fftfreq(rows, 1 / rows, device=device), weights.new_zeros(rows, columns)
     for profile, angle in zip(profiles, np.deg2rad(model.state.poses[:, 0]), strict=True):
-        offsets = (k_read * (rows * np.sin(angle) * phase_fov / read_fov)).round().long()[:, 0] % columns
+        offsets = (k_read * (np.sin(angle) * phase_fov / read_fov)).round().long() % columns
         density += profile.repeat(2).unfold(0, columns, 1)[offsets]
-    roughness = 4 - 2 * torch.cos(2 * torch.pi * k_read) - 2 * torch.cos(2 * torch.pi * k_phase)
-    inverse = 1 / (density + 0.2 + 0.04 * roughness) + 0j
-    return lambda residual: fft.ifft2(fft.fft2(residual).mul_(inverse))
+    return density
 
 
 def pose_problem(
@@ -138,9 +121,10 @@ class Solved:
 
 
 def reconstruct(
-    problem: Problem,
     data: SliceData,
+    faint: Tensor,
     geometry: Geometry,
+    problem: Problem,
     settings: ImageSettings,
     start: Tensor | None = None,
     is_shown: bool = True,
@@ -151,12 +135,12 @@ def reconstruct(
     start, changes = problem.start if start is None else start, []
     equations = problem.normal, problem.right_hand_side
     if settings.regulariser == "tikhonov" or settings.solver == "cg":
-        solver = minimise(
-            *equations, penalty(data, settings), settings.iterations, start, problem.precondition
-        )
+        regulariser = Regulariser.of(data, faint, settings)
+        precondition = regulariser.preconditioner(problem.density)
+        solver = minimise(*equations, regulariser.penalty, settings.iterations, start, precondition)
     else:
         split = admm if settings.solver == "admm" else proximal_gradient
-        solver = split(*equations, settings.strength * _TV_WEIGHT, settings.iterations, start)
+        solver = split(*equations, settings.strength * TV_WEIGHT, settings.iterations, start)
     for solution, change in solver:
         changes.append(change)
         yield Preview(

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from torch import Tensor
@@ -27,6 +27,7 @@ from napari_mcmr.rigid.reconstruct import (
     pose_problem,
     reconstruct,
 )
+from napari_mcmr.rigid.regulariser import faintness
 from napari_mcmr.rigid.timeline import Prior, align
 from napari_mcmr.scan import Scan
 from napari_mcmr.settings import ImageSettings, MotionSettings, Settings
@@ -48,6 +49,11 @@ class RigidSlice:
     @cached_property
     def still_image(self) -> Tensor:
         return first_image(self.data)
+
+    @cached_property
+    def _solve(self) -> partial[Generator[Preview, None, Solved]]:
+        faint = faintness(self.data, self.still_image)
+        return partial(reconstruct, self.data, faint, self.scan.geometry)
 
     @property
     def obstacle(self) -> Verdict | None:
@@ -81,10 +87,7 @@ class RigidSlice:
         """With the same regulariser as the corrected image, so that the two differ by motion alone."""
         if self._uncorrected is None or self._uncorrected[0] != settings:
             problem = StillProblem(self.data, self.still_image, np.zeros(3))
-            self._uncorrected = (
-                settings,
-                finish(reconstruct(problem, self.data, self.scan.geometry, settings)),
-            )
+            self._uncorrected = settings, finish(self._solve(problem, settings))
         return self._uncorrected[1]
 
     def reconstruct(
@@ -100,9 +103,7 @@ class RigidSlice:
             if self._problem is None or self._problem[0] != key:
                 self._problem = None  # its tables are large
                 self._problem = key, (yield from pose_problem(self.data, self.still_image, *key))
-            after = yield from reconstruct(
-                self._problem[1], self.data, self.scan.geometry, settings, is_shown=first is None
-            )
+            after = yield from self._solve(self._problem[1], settings, is_shown=first is None)
             self._latest = after.solution
         before = self._plain(settings)
         figures = self._assess(motion, before, after, is_estimated)
@@ -122,7 +123,7 @@ class RigidSlice:
             problem = MovingProblem(
                 self.data, replace(problem.model.state, poses=motion.poses, weights=motion.weights)
             )
-        return next(reconstruct(problem, self.data, self.scan.geometry, settings, self._latest))
+        return next(self._solve(problem, settings, self._latest))
 
     def _assess(self, motion: Motion, before: Solved, after: Solved, is_estimated: bool) -> Figures:
         shots = self.data.readouts["shot"]

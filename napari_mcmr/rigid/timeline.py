@@ -4,7 +4,7 @@ Slices interleave within a repetition, so together they sample the motion far mo
 The timeline starts each slice from its neighbours in time, and puts all slices into one head pose.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from napari_mcmr.motion import Motion, compose, displacement_mm, interpolate, in
 
 _UNKNOWN_MM = 10.0
 _LEAST_SPREAD_MM = 0.02
+_STEADY_MM, _FIXED_MM = 0.3, 1e-4
 _DRIFT_MM_PER_S = 0.01
 _TILT = 0.01
 """A nod shifts slices by different amounts: this share of the displacement for each mm between them."""
@@ -26,11 +27,21 @@ class Prior:
     spread_mm: np.ndarray
     is_rejected: np.ndarray | bool = False
     """Shots that the user has ruled out."""
+    is_steady: np.ndarray | bool = False
+    """Shots around which the other slices saw the head keep still."""
 
     @classmethod
     def around(cls, motion: Motion) -> Self:
         """A start that the user gave. It sets the head pose, and binds the shots only loosely."""
         return cls(motion.poses, np.full(len(motion.poses), _UNKNOWN_MM / 2), motion.weights == 0)
+
+    def holding(self, poses: np.ndarray) -> Self:
+        """The same prior, with its steady shots fixed at `poses`."""
+        return replace(
+            self,
+            poses=np.where(np.reshape(self.is_steady, (-1, 1)), poses, self.poses),
+            spread_mm=np.where(self.is_steady, _FIXED_MM, self.spread_mm),
+        )
 
     @property
     def is_blind(self) -> bool:
@@ -60,8 +71,8 @@ class Timeline:
         step = displacement_mm(neighbours[1, :, 2:] - neighbours[0, :, 2:])
         wait = np.abs(neighbours[..., 0] - times).max(0)
         tilt = _TILT * np.abs(neighbours[..., 1] - height_mm).max(0) * displacement_mm(poses)
-        spread = _LEAST_SPREAD_MM + step + _DRIFT_MM_PER_S * wait + tilt
-        return Prior(poses, np.minimum(spread, _UNKNOWN_MM / 2))
+        spread = _LEAST_SPREAD_MM + step + _DRIFT_MM_PER_S * wait
+        return Prior(poses, np.minimum(spread + tilt, _UNKNOWN_MM / 2), is_steady=spread < _STEADY_MM)
 
 
 def typical_pose(poses: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -73,7 +84,7 @@ def typical_pose(poses: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def align(poses: np.ndarray, weights: np.ndarray, prior: Prior) -> np.ndarray:
     """The same motion, counted from the timeline's head pose. The data leave that choice open."""
     if prior.is_blind:
-        return compose(poses, invert(typical_pose(poses, weights)))
+        return compose(poses, invert(np.average(poses, 0, weights)))
     offsets, trust = compose(invert(poses), prior.poses), weights / prior.spread_mm**2
     offset = typical_pose(offsets, trust)
     for _ in range(5):  # a robust mean: the head may have moved between this slice and its neighbours

@@ -16,7 +16,8 @@ from napari_mcmr.coils.sense import first_image
 from napari_mcmr.numerics.solver import finish, last, minimise
 from napari_mcmr.numerics.splitting import admm, proximal_gradient
 from napari_mcmr.outcome import Preview
-from napari_mcmr.rigid.reconstruct import penalty, pose_problem
+from napari_mcmr.rigid.reconstruct import pose_problem
+from napari_mcmr.rigid.regulariser import Regulariser, faintness
 from napari_mcmr.settings import CoilSettings, ImageSettings
 from napari_mcmr.slices import SliceRunner
 from napari_mcmr.training.graft import GraftTask
@@ -68,6 +69,8 @@ def test_solver_loops_never_wait_for_the_device(head, heart):
     data = prepare(head.scan, 1, CoilSettings(), CPU)
     problem = finish(pose_problem(data, first_image(data), head.motion[1], "exact"))
     equations = problem.normal, problem.right_hand_side
+    regulariser = Regulariser.of(data, faintness(data, first_image(data)), ImageSettings())
+    precondition = regulariser.preconditioner(problem.density)
     cine = joint(
         CineProblem(prepare(heart.scan, 0, CoilSettings(), CPU), 8, True), ClassicalFlow(2.5, True), 1, 1, 6
     )
@@ -76,7 +79,7 @@ def test_solver_loops_never_wait_for_the_device(head, heart):
     with NoReadingBack():
         solvers = [
             cine,
-            minimise(*equations, penalty(data, ImageSettings()), 3, problem.start, problem.precondition),
+            minimise(*equations, regulariser.penalty, 3, problem.start, precondition),
         ]
         solvers += [solver(*equations, 0.1, 2, problem.start) for solver in (admm, proximal_gradient)]
         changes = [last(solver).change for solver in solvers]
