@@ -15,6 +15,7 @@ import numpy as np
 from napari_mcmr.errors import InputError
 from napari_mcmr.io.arrays import KspaceArray, array_raw, parse_axes
 from napari_mcmr.io.assemble import damage_is_input_error
+from napari_mcmr.io.hdf5 import open_hdf5
 from napari_mcmr.io.mrd_header import Xml, read_header
 from napari_mcmr.io.raw import Header, Raw, check_limit, out_of_scope
 from napari_mcmr.settings import ReadSettings
@@ -30,7 +31,7 @@ class _OnDisk:
         self.shape, self.dtype = dataset.shape[:: self.order], dataset.dtype
 
     def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
-        with h5py.File(self.path, "r") as file:
+        with open_hdf5(self.path) as file:
             part = file[self.name][key[:: self.order]]
         return part.T if self.order < 0 else part
 
@@ -57,7 +58,7 @@ def _variables(path: Path) -> dict[str, _Variable]:
     with path.open("rb") as stream:
         start = stream.read(8)
     if h5py.is_hdf5(path):
-        with h5py.File(path, "r") as file:
+        with open_hdf5(path) as file:
             datasets = {name: file.get(name) for name in file}
             arrays = {
                 name: _OnDisk(item, start.startswith(b"MATLAB"))

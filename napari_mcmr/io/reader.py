@@ -11,6 +11,7 @@ from napari_mcmr.errors import InputError
 from napari_mcmr.io import array_files, bart, mrd, twix
 from napari_mcmr.io.arrays import array_raw
 from napari_mcmr.io.assemble import assemble, damage_is_input_error
+from napari_mcmr.io.hdf5 import open_hdf5
 from napari_mcmr.io.raw import Header, Raw
 from napari_mcmr.scan import Scan
 from napari_mcmr.settings import ReadSettings
@@ -75,7 +76,7 @@ def is_raw_file(path: Path) -> bool:
             return True
         if not h5py.is_hdf5(path):
             return array_files.may_be_kspace(path, start)
-        with h5py.File(path, "r") as file:
+        with open_hdf5(path) as file:
             return bool(mrd.measurements(file)) or "kspace" in file or _is_ge(file)
     except (OSError, ValueError):
         return (
@@ -110,7 +111,7 @@ def _read_raw(path: Path, start: bytes, settings: ReadSettings) -> list[Raw]:
     if twix.is_twix(start):
         return twix.read_twix(path)
     if h5py.is_hdf5(path):
-        with h5py.File(path, "r") as file:
+        with open_hdf5(path) as file:
             if mrd.measurements(file):
                 return mrd.read_mrd(path, file)
             if "kspace" in file and "ismrmrd_header" in file:

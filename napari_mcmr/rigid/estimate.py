@@ -45,8 +45,8 @@ def _passes(grid: tuple[int, int], shots: int) -> list[_Pass]:
     finest = size(max(96, grid[0] / 4)), size(max(160, 5 * shots, 3 * grid[1] / 8))
     return [
         _Pass((40, size(max(80, 2.5 * shots))), 12, 0.25, 0, 10, STIFF),
-        _Pass((48, size(max(160, 4 * shots))), 6, 0.1, 12, 20, 10 * SUPPLE),
-        _Pass(finest, 2, 0.03, 5, 15, SUPPLE),
+        _Pass((48, size(max(160, 4 * shots))), 6, 0.2, 10, 16, 10 * SUPPLE),
+        _Pass(finest, 2, 0.07, 4, 15, SUPPLE),
     ]
 
 

@@ -1,5 +1,7 @@
 import shutil
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import ismrmrd
@@ -212,3 +214,16 @@ def test_the_formats_own_phantom_comes_out_as_its_own_tool_shows_it(tmp_path, op
         expected = file["dataset/cpp/data"][0, 0, 0].T
     for scan in read_all(tmp_path / "scan.h5"):
         assert scaled_difference(correct(scan).corrected[..., 0], expected) < 0.05
+
+
+def test_threads_can_read_one_file_together(head_file):
+    scan = read(head_file)
+    rows = scan.rows(0)[:4]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(scan.fetch, 200 * [rows]))
+    finally:
+        sys.setswitchinterval(interval)
+    assert (np.array(found) == scan.fetch(rows)).all()
