@@ -42,6 +42,7 @@ class Canvas:
         self._limits, self._white = (0.0, 1.0), 0.0
         self._slice = bench.slice
         """Where slider and model last agreed, which tells who has moved since."""
+        self._said: object = None
         self.rebuild()
         self.layers.go_to(-3, bench.slice)
         self.layers.go_to(-4, 0)
@@ -91,7 +92,9 @@ class Canvas:
             for view, picture in self.inspector.pictures.items():
                 self._show_picture(view, picture)
             self._arrange()
-        layers.say(self._status())
+        if self._said != (said := (bench.task, self.swept_strength)) or topics:
+            self._said = said
+            layers.say(self._status())
 
     def _status(self) -> str:
         bench, strength = self.bench, self.swept_strength

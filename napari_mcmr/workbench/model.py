@@ -22,7 +22,7 @@ from napari_mcmr.settings import Exports, Settings
 from napari_mcmr.workbench.documents import Document
 from napari_mcmr.workbench.edits import Edits, Fill, Shot
 from napari_mcmr.workbench.jobs import Jobs, Request
-from napari_mcmr.workbench.runner import Job, Runner
+from napari_mcmr.workbench.runner import Job, Runner, aside
 from napari_mcmr.workbench.stacks import Stacks
 
 Topic = Literal["images", "motion", "results", "settings", "selection", "slice", "stacks", "sweep"]
@@ -173,7 +173,8 @@ class Workbench:
     def show_first_picture(self) -> None:
         """Load the visible slice here and now."""
         if self.slice not in self.stacks.loaded:
-            for update in filter(None, self._jobs().load([self.slice])):
+            job = self._jobs().load([self.slice])
+            for update in aside(lambda: list(filter(None, job))):
                 update()
 
     def correct(self, all_slices: bool = True, delay_s: float = 0.0) -> None:
