@@ -82,7 +82,8 @@ class Sense:
         """[readout]: the mean squared misfit of a sample, in units of the noise."""
         misfits = torch.zeros_like(self.weights)
         for image, (own, lines) in zip(images, self._frames(), strict=True):
-            predicted = fft.fft(self._coil_images(image), norm="ortho")[..., lines] * self.centring[lines]
+            kspace = fft.fft(self._coil_images(image), norm="ortho")
+            predicted = kspace.gather(2, lines.expand(*kspace.shape[:2], -1)).mul_(self.centring[lines])
             misfits[own] = power(predicted.permute(2, 0, 1) - self.data.samples[own]).mean((1, 2))
         return misfits
 

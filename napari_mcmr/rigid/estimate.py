@@ -20,6 +20,7 @@ from napari_mcmr.rigid.timeline import Prior, align, typical_pose
 from napari_mcmr.settings import MotionSettings
 
 _LEAST_MOTION_PX = 0.1
+_SAME_POSE_MM, _SAME_POSE_PX = 0.025, 0.06
 _LEAST_EXPLAINED = 0.15
 _LEAST_SHARPENING = 0.002
 _REJECTED_BELOW = 0.05
@@ -90,7 +91,20 @@ def estimate(
                 break
         if number == 1 and (held := _held_still(data, level, state, motion, prior)):
             return held
-    return Estimate(motion, is_trusted=True)
+    poses = _in_runs(motion.poses, min(_SAME_POSE_MM, _SAME_POSE_PX * pixel_mm))
+    return Estimate(replace(motion, poses=poses), is_trusted=True)
+
+
+def _in_runs(poses: np.ndarray, tolerance_mm: float) -> np.ndarray:
+    """Give successive shots their mean pose while all lie that close to it. The image then costs less."""
+    merged, start = poses.copy(), 0
+    for stop in range(1, len(poses) + 1):
+        mean = poses[start:stop].mean(0)
+        if displacement_mm(poses[start:stop] - mean).max() < tolerance_mm:
+            merged[start:stop] = mean
+        else:
+            start = stop - 1
+    return merged
 
 
 def guarded(data: SliceData, still_image: Tensor, motion: Motion, prior: Prior) -> Estimate:

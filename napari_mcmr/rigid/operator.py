@@ -7,6 +7,7 @@ does not depend on which lines a shot holds.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -84,6 +85,16 @@ def multiply(values: Tensor, matrices: Tensor) -> Tensor:
     return torch.view_as_complex(product.view(*values.shape[:-1], -1, 2))
 
 
+def _blocks(poses: np.ndarray, size: int) -> list[tuple[slice, np.ndarray]]:
+    """Shots that are handled together, and the poses to move the head to: `size` of them, or one for all."""
+    if size > 2:
+        return [
+            (slice(n, min(n + size, len(poses))), poses[n : n + size]) for n in range(0, len(poses), size)
+        ]
+    edges = [0, *(np.flatnonzero(np.diff(poses, axis=0).any(1)) + 1).tolist(), len(poses)]
+    return [(slice(start, stop), poses[start : start + 1]) for start, stop in pairwise(edges)]
+
+
 class MovingHead:
     """P F M: for each measured line, the `TAPS` lines of the moved head around it.
 
@@ -95,24 +106,29 @@ class MovingHead:
     ) -> None:
         self.shape, device = shape, lines.device
         columns = (lines[..., None] - centred(TAPS, device).long()).flatten(1) % shape[1]
-        size = max(1, _BLOCK_ELEMENTS.get(device.type, 1) // (shape[0] * shape[1]))
+        size = _BLOCK_ELEMENTS.get(device.type, 1) // (shape[0] * shape[1])
         self.blocks = [
-            (block, columns[block].expand(shape[0], -1, -1), Shears(poses[block], shape, fov_mm, device))
-            for block in (slice(start, start + size) for start in range(0, len(lines), size))
+            (
+                block,
+                columns[block].view(len(own), -1).expand(shape[0], -1, -1),
+                Shears(own, shape, fov_mm, device),
+            )
+            for block, own in _blocks(poses, size)
         ]
 
     def neighbourhoods(self, image: Tensor) -> Iterator[tuple[slice, Tensor]]:
         """Block by block: the shots, and their neighbourhoods."""
         spectrum = to_spectrum(image)
         for block, columns, shears in self.blocks:
-            yield block, shears.move(spectrum).transpose(0, 1).gather(2, columns).unflatten(2, (-1, TAPS))
+            values = shears.move(spectrum).transpose(0, 1).gather(2, columns)
+            yield block, values.view(len(values), block.stop - block.start, -1, TAPS)
 
     def adjoint(self, conjugates: Iterator[Tensor]) -> Tensor:
         """The adjoint of `neighbourhoods`, given the complex conjugate of each block."""
         total: Tensor | None = None
         for (_, columns, shears), values in zip(self.blocks, conjugates, strict=True):
             spectra = values.new_zeros(columns.shape[1], *self.shape)
-            spectra.transpose(0, 1).scatter_add_(2, columns, values.flatten(2))
+            spectra.transpose(0, 1).scatter_add_(2, columns, values.view(columns.shape))
             spectrum = shears.transpose(spectra)
             total = spectrum if total is None else total.add_(spectrum)
         assert total is not None
