@@ -158,7 +158,8 @@ def operators(scans, folder):
     )
     row("One 2D FFT of a slice", transform)
     row("A complex matrix product, 1024 a side", 1024**3 / rate, f"{8 * rate / 1e9:.0f} GFLOP/s")
-    least = 4 * len(truth.motion[0].poses) * transform + len(data.samples) * data.grid[0] * TAPS**2 / rate
+    moves = sum(len(shears.outer) for *_, shears in problem.model.head.blocks)
+    least = 4 * moves * transform + len(data.samples) * data.grid[0] * TAPS**2 / rate
     seconds = timed(partial(problem.normal, image), 5)[0]
     row("TSE normal operator", seconds, f"{least / seconds:.0%} of the FFT and product rates")
     data = prepare(heart, 0, CoilSettings(), CPU)

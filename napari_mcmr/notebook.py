@@ -7,6 +7,7 @@ from napari_mcmr.errors import InputError
 from napari_mcmr.result import Result
 from napari_mcmr.scan import Scan
 from napari_mcmr.workbench.documents import Document
+from napari_mcmr.workbench.exports import figure_rows
 from napari_mcmr.workbench.model import Workbench
 
 
@@ -21,6 +22,7 @@ def view(scan: Scan, compare: Mapping[str, Result] | None = None) -> Any:
     for name, result in (compare or {}).items():
         if (result.geometry, result.protocol.frames) != (scan.geometry, scan.protocol.frames):
             raise InputError(f"The result {name!r} was not made from this scan.")
+        bench.kept[f"yours: {name}"] = figure_rows(result.slices, {})
         for index, part in result.slices.items():
             bench.stacks.show(f"yours: {name}", index, part.corrected)
     if compare:

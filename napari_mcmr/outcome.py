@@ -52,7 +52,7 @@ class Figures(BaseModel):
     entropy_gain_percent: float
     signal_to_noise: float
     motion_mm: float
-    """TSE: root-mean-square displacement of the shots. Cine: the largest flow between frames."""
+    """TSE: root-mean-square displacement of the shots. Cine: the `longest_flow` between frames."""
     rejected_shots: int = 0
     least_jacobian: float | None = None
     """Cine: the flow folds nowhere if this is above zero."""

@@ -15,6 +15,11 @@ def entropy_gain_percent(before: np.ndarray, after: np.ndarray) -> float:
     return 100 * (start - entropy(after)) / start if start else 0.0
 
 
+def longest_flow(flow: np.ndarray) -> float:
+    """The longest step in a flow [frame, 2, read, phase], but for the wildest half percent of the pixels."""
+    return float(np.percentile(np.linalg.norm(flow, axis=1).max(0), 99.5))
+
+
 def body_mask(reference: np.ndarray) -> np.ndarray:
     """[read, phase]: the outline of the body, filled."""
     from scipy import ndimage

@@ -21,7 +21,7 @@ from napari_mcmr.io.weights import load_network
 from napari_mcmr.numerics.fourier import enlarge, fit_centre
 from napari_mcmr.numerics.solver import last
 from napari_mcmr.outcome import GROSS_MISFIT, Figures, Preview, SliceResult, Verdict
-from napari_mcmr.quality import entropy_gain_percent
+from napari_mcmr.quality import entropy_gain_percent, longest_flow
 from napari_mcmr.scan import Scan
 from napari_mcmr.settings import Settings
 
@@ -66,12 +66,8 @@ class CineSlice:
         self, settings: Settings, estimator: FlowEstimator | None = None
     ) -> Generator[Preview, None, SliceResult]:
         """An earlier result gives a quick first picture, and has no other effect."""
-        problem, method, cine, image = (
-            self._problem(settings),
-            settings.motion.method,
-            settings.cine,
-            settings.image,
-        )
+        method, cine, image = settings.motion.method, settings.cine, settings.image
+        problem = self._problem(settings)
         estimator = estimator or self._estimator(settings, problem.is_cyclic)
         is_warm = self._latest is not None and method == "joint"
         if is_warm:
@@ -114,20 +110,22 @@ class CineSlice:
         before, after = (
             np.average(misfit, weights=problem.sense.weights.cpu().numpy()) for misfit in misfits
         )
-        verdict: Verdict = "motion remains" if self.data.unexplained(after) > GROSS_MISFIT else "corrected"
+        verdict: Verdict
+        if self.data.is_blank:
+            verdict = "too little signal"
+        elif not has_motion_model:
+            verdict = "not corrected"
+        else:
+            verdict = "motion remains" if self.data.unexplained(after) > GROSS_MISFIT else "corrected"
         counts = np.bincount(frames, minlength=problem.frames)
         figures = Figures(
             slice=self.index,
-            verdict="too little signal"
-            if self.data.is_blank
-            else verdict
-            if has_motion_model
-            else "not corrected",
+            verdict=verdict,
             residual_before=before**0.5,
             residual_after=after**0.5,
             entropy_gain_percent=entropy_gain_percent(np.abs(uncorrected), np.abs(corrected)),
             signal_to_noise=self.data.level,
-            motion_mm=np.linalg.norm(flow_mm, axis=1).max(),
+            motion_mm=longest_flow(flow_mm),
             least_jacobian=float(jacobian_determinant(flow).min()),
             shot_residuals=np.sqrt(
                 np.bincount(frames, misfits[1], problem.frames) / np.maximum(counts, 1)

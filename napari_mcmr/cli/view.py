@@ -26,9 +26,8 @@ def view(path: Path | None, **flags: Any) -> None:
         raise InputError("There is no display to open a window on; use mcmr correct instead.")
     from napari_mcmr.workbench.documents import open_path, sample
     from napari_mcmr.workbench.model import Workbench
-    from napari_mcmr.workbench.runner import aside
 
-    documents = aside(lambda: open_path(path, **given(flags)) if path else [sample("tse")])
+    documents = open_path(path, **given(flags)) if path else [sample("tse")]
     bench = Workbench(documents[0], documents)
     bench.show_first_picture()
     from napari_mcmr.gui.launch import launch  # only now: on Windows, torch fails to load after Qt

@@ -8,6 +8,7 @@ from napari import Viewer
 from napari.utils import Colormap
 
 from napari_mcmr.gui.layers import Layers
+from napari_mcmr.quality import longest_flow
 from napari_mcmr.report.pictures import busiest_pixel, flow_colours
 from napari_mcmr.workbench.inspection import Inspector, Picture, View
 from napari_mcmr.workbench.model import Topic, Workbench
@@ -202,7 +203,7 @@ class Canvas:
         if result is None or result.flow is None or not {FLOW_VECTORS, FLOW_COLOURS} & set(self.extras):
             return
         flow = bench.stacks.upright.flow(result.flow)
-        longest = float(np.percentile(np.linalg.norm(flow[..., ::2, ::2], axis=1).max(0), 99.5)) or 1.0
+        longest = longest_flow(flow[..., ::2, ::2]) or 1.0
         if FLOW_COLOURS in self.extras:
             layers.put_slice(FLOW_COLOURS, flow_colours(flow, longest), bench.slice, rgb=True)
         if FLOW_VECTORS in self.extras:

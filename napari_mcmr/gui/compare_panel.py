@@ -65,10 +65,13 @@ class ComparePanel(QWidget):
             self._fill_table()
         if topics & {"results", "slice"}:
             self.table.selectRow(bench.slice)
-            score = bench.scores.get(bench.slice)
-            self.scores.setVisible(score is not None)
-            if score:
-                self.scores.setText(f"Against the truth: PSNR {score.psnr:.1f} dB, SSIM {score.ssim:.3f}")
+        lines = []
+        if score := bench.scores.get(bench.slice):
+            lines.append(f"Against the truth: PSNR {score.psnr:.1f} dB, SSIM {score.ssim:.3f}")
+        if "ssim" in (kept := bench.kept.get(canvas.reference, {}).get(bench.slice, {})):
+            lines.append("The snapshot: PSNR {psnr_db:.1f} dB, SSIM {ssim:.3f}".format(**kept))
+        self.scores.setText("\n".join(lines))
+        self.scores.setVisible(bool(lines))
 
     def _fill_table(self) -> None:
         for index, result in self.bench.results.items():

@@ -14,7 +14,7 @@ from napari_mcmr.settings import FilterSettings, FlowSettings
 from napari_mcmr.workbench.model import Topic, Workbench
 
 
-class History(QWidget):
+class UndoButtons(QWidget):
     def __init__(self, bench: Workbench) -> None:
         super().__init__()
         self.bench = bench
@@ -24,8 +24,8 @@ class History(QWidget):
         stack(self, row(self.undo, self.redo, reset), margin=0)
 
     def refresh(self) -> None:
-        self.undo.setEnabled(self.bench.can_undo)
-        self.redo.setEnabled(self.bench.can_redo)
+        self.undo.setEnabled(bool(self.bench.history.past))
+        self.redo.setEnabled(bool(self.bench.history.future))
 
 
 class TrajectoryPanel(QWidget):
@@ -33,7 +33,7 @@ class TrajectoryPanel(QWidget):
         super().__init__()
         self.bench = bench = canvas.bench
         self.filters = Form([FilterSettings], on_change=bench.change, sliders=("median", "flatten"))
-        self.selection, self.history = label(name="selection"), History(bench)
+        self.selection, self.history = label(name="selection"), UndoButtons(bench)
         self.values = [self._value_box(axis) for axis in range(3)]
         typed = QFormLayout(values := QWidget())
         typed.setContentsMargins(0, 0, 0, 0)
@@ -103,7 +103,7 @@ class FlowPanel(QWidget):
         self.form = Form([FlowSettings], ["smoothness"], self.bench.change, sliders=["smoothness"])
         tip = "Leave out the visible frame's samples, or take them back. Its neighbours then fill it in."
         self.exclude = button("Exclude this frame", tip, self._toggle)
-        self.excluded, self.history = label(name="excluded"), History(self.bench)
+        self.excluded, self.history = label(name="excluded"), UndoButtons(self.bench)
         stack(self, self.form, self.exclude, self.excluded, self.history)
 
     def _toggle(self) -> None:

@@ -69,12 +69,11 @@ def _first_picture(open_with: Callable[[Any], list["Document"]], path: Path | No
         return [(None,)]
     from napari_mcmr.workbench import documents
     from napari_mcmr.workbench.model import Workbench
-    from napari_mcmr.workbench.runner import aside
 
     if viewer := current_viewer():
         QTimer.singleShot(0, partial(_show_widget, viewer, path))
     try:
-        opened = aside(partial(open_with, documents))
+        opened = open_with(documents)
         bench = Workbench(opened[0], opened)
         bench.show_first_picture()
     except InputError as error:

@@ -1,4 +1,4 @@
-"""Saving the result folder, and exporting pictures."""
+"""Saving the result folder, and exporting pictures and figures."""
 
 from functools import partial
 from pathlib import Path
@@ -30,6 +30,8 @@ class SavePanel(QWidget):
             buttons.append(
                 button("GIF…", "Export this comparison as an animation.", partial(self._ask, "gif"))
             )
+        table = partial(ask_for_target, self, "Export", self.bench.export_figures, Path("figures.csv"))
+        buttons.append(button("Table…", "Export each slice's figures, for the snapshots too.", table))
         stack(
             self, folded("Also save", "Further files for the result.", self.exports), row(*buttons), margin=0
         )

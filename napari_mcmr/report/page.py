@@ -12,6 +12,7 @@ from PIL import Image
 
 from napari_mcmr.orientation import Upright
 from napari_mcmr.outcome import SliceResult
+from napari_mcmr.quality import longest_flow
 from napari_mcmr.report import pictures, plots
 from napari_mcmr.report.templates import render
 from napari_mcmr.scan import Geometry, Protocol, describe
@@ -65,8 +66,7 @@ def _cine_panels(
     images: list[np.ndarray], flow: np.ndarray, spacing: tuple[float, float], frame_time_s: float | None
 ) -> dict[str, Any]:
     row, _ = pictures.busiest_pixel(images[1])
-    lengths = np.linalg.norm(flow, axis=1)
-    frame, longest = int(lengths.sum((1, 2)).argmax()), float(np.percentile(lengths.max(0), 99.5))
+    frame, longest = int(np.linalg.norm(flow, axis=1).sum((1, 2)).argmax()), longest_flow(flow)
     # One animation for both, so that they stay in step.
     movie = [
         pictures.true_aspect(both, spacing) for both in np.concatenate(images, -1)[:_MOST_ANIMATED_FRAMES]

@@ -1,7 +1,6 @@
 """The state of the workbench for one scan. Only the thread that calls `poll` ever touches it."""
 
 import time
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,8 +20,10 @@ from napari_mcmr.scan import Scan
 from napari_mcmr.settings import Exports, Settings
 from napari_mcmr.workbench.documents import Document
 from napari_mcmr.workbench.edits import Edits, Fill, Shot
+from napari_mcmr.workbench.exports import Rows, export_table, figure_rows, name_of
+from napari_mcmr.workbench.history import History, State
 from napari_mcmr.workbench.jobs import Jobs, Request
-from napari_mcmr.workbench.runner import Job, Runner, aside
+from napari_mcmr.workbench.runner import Job, Runner, run_now
 from napari_mcmr.workbench.stacks import Stacks
 
 Topic = Literal["images", "motion", "results", "settings", "selection", "slice", "stacks", "sweep"]
@@ -30,13 +31,6 @@ Task = Literal["reading", "warming", "one slice", "all slices", "saving"]
 
 _DEBOUNCE_S, _IDLE_S = 0.04, 0.5
 _SWEEP = (0.1, 0.3, 1.0, 3.0, 10.0)
-
-
-class State(NamedTuple):
-    """What undo goes back to."""
-
-    settings: Settings
-    edits: Edits
 
 
 class Sweep(NamedTuple):
@@ -50,7 +44,8 @@ class Workbench:
     def __init__(self, document: Document, siblings: Sequence[Document] = ()) -> None:
         """`siblings` are all the images of the document's file."""
         self.document, self.siblings = document, list(siblings) or [document]
-        self.state = self._saved = State(document.settings, document.edits)
+        self._saved = State(document.settings, document.edits)
+        self.history = History(self._saved)
         self.device = "auto"
         self.slice = min(
             document.results or range(document.geometry.slices),
@@ -60,6 +55,8 @@ class Workbench:
         self.stacks = Stacks(document.geometry, document.protocol.frames)
         self.results: dict[int, SliceResult] = {}
         self.scores: dict[int, Score] = {}
+        self.kept: dict[str, Rows] = {}
+        """The figures of each snapshot."""
         self.sweep: Sweep | None = None
         self.draft_motion: dict[int, Motion] = {}
         """The motion of the slice that is being estimated."""
@@ -68,9 +65,6 @@ class Workbench:
         """Notices and errors that the user has yet to see."""
         self._estimates = {self._estimate_key(): dict(document.estimates)}
         self._recipes: dict[int, object] = {}
-        self._undo: deque[State] = deque(maxlen=200)
-        self._redo: list[State] = []
-        self._last_change: tuple[object, float] = (None, 0.0)
         self._changed: set[Topic] = set()
         self._runner, self._pipeline = Runner(self._fail), Pipeline(document.scan) if document.scan else None
         self._task: Task = "reading"
@@ -82,6 +76,10 @@ class Workbench:
         return self  # napari copies a layer's metadata, where this is kept
 
     # What is known
+
+    @property
+    def state(self) -> State:
+        return self.history.state
 
     @property
     def settings(self) -> Settings:
@@ -120,14 +118,6 @@ class Workbench:
     @property
     def has_unsaved_edits(self) -> bool:
         return self.state != self._saved or self.task == "saving"
-
-    @property
-    def can_undo(self) -> bool:
-        return bool(self._undo)
-
-    @property
-    def can_redo(self) -> bool:
-        return bool(self._redo)
 
     # Running
 
@@ -173,9 +163,7 @@ class Workbench:
     def show_first_picture(self) -> None:
         """Load the visible slice here and now."""
         if self.slice not in self.stacks.loaded:
-            job = self._jobs().load([self.slice])
-            for update in aside(lambda: list(filter(None, job))):
-                update()
+            run_now(self._jobs().load([self.slice]))
 
     def correct(self, all_slices: bool = True, delay_s: float = 0.0) -> None:
         """Bring the visible slice up to date and then, if asked, the others."""
@@ -247,42 +235,29 @@ class Workbench:
 
     # Changing
 
-    def _become(self, state: State) -> None:
-        """Take on a state, and rerun what the user is looking at."""
-        was_all = self.task == "all slices"
-        self.state = state
+    def _rerun(self) -> None:
+        """After a change: bring what the user is looking at up to date."""
         self._changed |= {"settings", "motion", "results"}
         if self._is_live:
-            self.correct(was_all, _DEBOUNCE_S)
+            self.correct(self.task == "all slices", _DEBOUNCE_S)
 
     def _commit(self, state: State, gesture: object = None) -> None:
-        """Quick changes with the same `gesture`, as from one slider, are one step of undo."""
         self._require_free()
-        if state == self.state:
-            return
-        if gesture is None or gesture != self._last_change[0] or time.monotonic() > self._last_change[1] + 1:
-            self._undo.append(self.state)
-        self._redo.clear()
-        self._last_change = gesture, time.monotonic()
-        self._become(state)
+        if self.history.add(state, gesture):
+            self._rerun()
 
     def _require_free(self) -> None:
         self._changed.add("settings")  # so that a form goes back if the change is refused
         if self.scan and self.task == "saving":
             raise InputError("The result is being saved; wait for that, or cancel it.")
 
-    def undo(self) -> None:
-        self._step(self._undo, self._redo)
+    def undo(self, is_back: bool = True) -> None:
+        self._require_free()
+        if self.history.step(is_back):
+            self._rerun()
 
     def redo(self) -> None:
-        self._step(self._redo, self._undo)
-
-    def _step(self, source: deque[State] | list[State], target: deque[State] | list[State]) -> None:
-        self._require_free()
-        if source:
-            target.append(self.state)
-            self._last_change = (None, 0.0)
-            self._become(source.pop())
+        self.undo(is_back=False)
 
     def change(self, **changes: Any) -> None:
         """Change settings by name."""
@@ -296,7 +271,7 @@ class Workbench:
         choose_device(name)
         self.device = name
         self._recipes.pop(self.slice, None)
-        self._become(self.state)
+        self._rerun()
 
     def _edit(self, edits: Edits, gesture: object = None) -> None:
         if self.settings.motion.method == "sense":
@@ -360,15 +335,24 @@ class Workbench:
             write_motion(draft, self.motions())
         self.messages.append(f"Wrote {path.name}.")
 
-    def keep_snapshot(self) -> str:
-        """Of the slices that are up to date, so that its name is true of all that it shows."""
+    def _current_results(self) -> dict[int, SliceResult]:
+        """Only slices that are up to date, so that the name of the settings is true of them all."""
         if not self.is_current(self.slice):
             raise InputError("This slice is not up to date; press Correct, or wait for it.")
+        return {index: part for index, part in self.results.items() if self.is_current(index)}
+
+    def keep_snapshot(self) -> str:
+        results = self._current_results()
+        name = self.stacks.keep(name_of(self.settings), {n: part.corrected for n, part in results.items()})
+        self.kept[name] = figure_rows(results, self.scores)
         self._changed.add("stacks")
-        images = {index: part.corrected for index, part in self.results.items() if self.is_current(index)}
-        return self.stacks.keep(
-            f"{self.settings.motion.method}, λ {self.settings.image.strength:.3g}", images
-        )
+        return name
+
+    def export_figures(self, path: Path) -> None:
+        """Each slice's figures, for every snapshot and for the present images."""
+        present = figure_rows(self._current_results(), self.scores)
+        export_table(path, self.kept | {f"corrected: {name_of(self.settings)}": present})
+        self.messages.append(f"Wrote {path.name}.")
 
     # What jobs hand in
 

@@ -11,18 +11,17 @@ from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from typing import TypeVar
 
-T = TypeVar("T")
 Update = Callable[[], None]
 Job = Generator[Update | None, None, None]
 """Works in the background and yields often. What it yields is run later, on the thread that calls `poll`."""
 
 
-def aside(function: Callable[[], T]) -> T:
-    """Wait for a function that runs on a thread of its own, so that the caller's gains no helpers."""
+def run_now(job: Job) -> None:
+    """Wait for a job, and run its updates. Its errors are the caller's."""
     with ThreadPoolExecutor(1, "mcmr-worker") as pool:
-        return pool.submit(function).result()
+        for update in pool.submit(lambda: list(filter(None, job))).result():
+            update()
 
 
 class _Run(threading.Thread):

@@ -15,6 +15,7 @@ from napari_mcmr.rigid import maps as smooth_maps
 from napari_mcmr.rigid.model import Level, Model, State
 from napari_mcmr.rigid.nufft import NufftProblem
 from napari_mcmr.rigid.operator import TAPS, move
+from napari_mcmr.rigid.regulariser import faintness
 from napari_mcmr.scan import READOUT
 from napari_mcmr.settings import CoilSettings
 from napari_mcmr.simulate.physics import coil_maps
@@ -38,7 +39,7 @@ def blobs(shape, pose=(0, 0, 0)):
 def moving_scan(seed, shape, maps):
     """Random lines in random shots, some of them twice, measured from the exact blobs by a plain FFT."""
     rng = np.random.default_rng(seed)
-    readouts, poses = np.zeros(70, READOUT), rng.normal(0, 4, (5, 3))
+    readouts, poses = np.zeros(70, READOUT), rng.normal(0, 4, (3, 3))[[0, 0, 1, 2, 2]]
     readouts["line"], readouts["shot"] = (
         rng.integers(-shape[1] // 2 + 1, shape[1] // 2, 70),
         np.arange(70) // 15,
@@ -65,13 +66,16 @@ def test_poses_compose_as_the_movements_do():
     assert compose(first, invert(first)) == pytest.approx(0)
 
 
-@pytest.mark.parametrize(("seed", "shape"), [(0, (64, 48)), (1, (57, 63))])
-def test_the_head_moves_and_the_coils_stay(seed, shape):
+@pytest.mark.parametrize(("room", "moves"), [(10**6, [5]), (10_000, [3, 2]), (100, [1, 1, 1])])
+@pytest.mark.parametrize(("seed", "shape"), [(0, (64, 48)), (1, (53, 61))])
+def test_the_head_moves_and_the_coils_stay(seed, shape, room, moves, monkeypatch):
+    monkeypatch.setattr("napari_mcmr.rigid.operator._BLOCK_ELEMENTS", {"cpu": room})
     coefficients = random_complex(seed, smooth_maps.WAVES, TAPS, 3)
     coefficients[4:] = coefficients[:, :8] = coefficients[:, -8:] = 0
     data, poses = moving_scan(seed, shape, smooth_maps.images(coefficients, shape))
     level = Level.of(data, shape)
     model = Model(level, State(blobs(shape), coefficients, poses, torch.ones(5) + 0j, np.ones(5)))
+    assert [len(shears.outer) for *_, shears in model.head.blocks] == moves
     is_real = level.readouts >= 0
     assert difference(model.sample(blobs(shape))[:, is_real], level.samples[:, is_real]) < 1e-3
     image, samples = random_complex(2, *shape), random_complex(3, *level.samples.shape)
@@ -108,6 +112,18 @@ def test_sense_is_maps_a_transform_and_a_count_of_each_line(lines, size, sets):
     assert sense.residuals(images).max() < 1e-9
     assert difference(sense.normal(images), sense.right_hand_side()) < 1e-5
     assert inner(images, sense.normal(images)) == pytest.approx(inner(samples, samples), rel=1e-4)
+
+
+def test_only_frequencies_with_less_signal_than_noise_are_damped():
+    shape, readouts = (640, 640), np.zeros(640, READOUT)
+    readouts["line"] = np.arange(640)
+    data = SliceData(torch.zeros(1), readouts, torch.zeros(1, 1, *shape), torch.eye(1), 1, 1, FOV, (1, 1))
+    signal = torch.tensor([0.0, 0.25, 2, 100]).repeat_interleave(160)[:, None]
+    image = torch.fft.ifft2(signal.sqrt() * random_complex(0, *shape), norm="ortho") + random_complex(
+        1, *shape
+    )
+    weights = faintness(data, image)[80::160].median(1).values
+    assert weights.numpy() == pytest.approx([3, 0.2 / 0.25 - 0.2, 0, 0], abs=0.08)
 
 
 def test_espirit_finds_the_true_coils_and_whitening_the_true_noise(head):

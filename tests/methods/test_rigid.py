@@ -45,6 +45,24 @@ def test_all_slices_share_one_head_pose(head, head_result):
     assert pose_error(found, true) < 0.06
 
 
+def test_slices_that_start_from_their_neighbours_are_as_exact_as_the_first():
+    truth = simulate(matrix=(128, 224), slices=4, turbo_factor=8, sampling="complementary", events=10, seed=2)
+    errors = [
+        pose_error(found.poses, truth.motion[n].poses) for n, found in correct(truth.scan).motion.items()
+    ]
+    assert max(errors) < max(1.5 * errors[0], 0.02)
+
+
+def test_a_lesion_of_four_pixels_keeps_its_contrast_in_a_noisy_scan():
+    distance = np.hypot(*np.indices((128, 110)) - np.array([64, 55])[:, None, None])
+    plain = np.clip((45 - distance) / 8, 0, 1)[..., None]
+    marked = plain.copy()
+    marked[60:62, 50:52] = 0.4
+    recipe = TseRecipe(matrix=(128, 110), slices=1, coils=12, turbo_factor=11, severity=0, noise=0.03)
+    without, with_it = (correct(simulate_tse(recipe, images).scan).corrected for images in (plain, marked))
+    assert 1 - with_it[60:62, 50:52].mean() / without[60:62, 50:52].mean() > 0.75 * 0.6
+
+
 def test_a_still_scan_is_unharmed_even_if_its_shots_differ_in_gain():
     scan = simulate(severity=0).scan
     gains = np.exp(np.random.default_rng(0).normal(0, [0.02, 0.05], (10, 2)) @ [1, 1j]).astype(np.complex64)

@@ -1,3 +1,5 @@
+import csv
+
 import numpy as np
 import pytest
 from qtpy.QtCore import Qt
@@ -120,21 +122,21 @@ def test_a_simulation_is_corrected_and_scored_on_the_spot(user, tmp_path):
     assert plot.lines[0]["truth"].get_ydata() == pytest.approx(plot.lines[0]["own"].get_ydata(), abs=0.6)
 
 
-def test_a_full_cine_is_undersampled_on_the_spot(user, tmp_path, heart_file, told, mcmr):
+def test_a_full_cine_is_undersampled_and_methods_are_compared(user, tmp_path, heart_file, told, mcmr, pick):
     user.open(heart_file).click("Undersample")
     assert "Only a fully sampled cine" in told()
-    mcmr(
-        "simulate",
-        "cine",
-        "-o",
-        tmp_path / "full.h5",
-        "--matrix",
-        "48x48",
-        "--frames",
-        6,
-        "--acceleration",
-        1,
-    )
+    mcmr("simulate", "cine", "-o", tmp_path / "full.h5", "--matrix=48x48", "--frames=6", "--acceleration=1")
     user.open(tmp_path / "full.h5").type("acceleration", 4).click("Undersample")
     assert user.bench.document.protocol.acceleration == pytest.approx(4)
     assert user.bench.scores[0].psnr > 28
+    user.click("Keep snapshot").choose("flow", "none").click("Keep snapshot").choose("method", "sense")
+    assert "The snapshot: PSNR" in user.find("scores").text()
+    path = pick(tmp_path / "figures.csv")
+    user.click("Table")
+    rows = list(csv.DictReader(path.read_text().splitlines()))
+    assert [row["images"] for row in rows] == [
+        "snapshot 1: joint, lambda 1",
+        "snapshot 2: joint, lambda 1, flow none",
+        "corrected: sense, lambda 1, flow none",
+    ]
+    assert float(rows[0]["psnr_db"]) > 28 > float(rows[2]["psnr_db"])
