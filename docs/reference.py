@@ -16,7 +16,7 @@ nothing half-written.
 
 Each is a flag of `correct`, `batch` and `evaluate`, a keyword of `napari_mcmr.correct`, and a key of
 `settings.toml`. Those from `kind` to `mask` are keywords of `read` instead, and flags of `view` and
-`info` too. `--lambda` is another name for `--strength`.
+`info` too.
 
 | Flag | Default | |
 | --- | --- | --- |
@@ -27,7 +27,8 @@ def _row(option):
     text, _, default = (option.help or "").partition("  [default: ")
     choices = " " + ", ".join(option.type.choices) if isinstance(option.type, click.Choice) else ""
     default = default.rstrip("]") or (option.default if isinstance(option.default, str) else "")
-    return f"| `{max(option.opts, key=len)}`{choices} | {default} | {text} |\n"
+    flags = ", ".join(f"`{flag}`" for flag in option.opts)
+    return f"| {flags}{choices} | {default} | {text} |\n"
 
 
 def page():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from napari_mcmr.errors import InputError
 from napari_mcmr.io.folders import check_target, whole_folder
@@ -21,6 +22,8 @@ class Job:
     motion: Path | None = None
     image: str | None = None
     """Number or label of the one image to correct."""
+    filters: Mapping[str, Any] = field(default_factory=dict)
+    """Those asked for by name, which act on `motion` too."""
 
     def run(
         self,
@@ -51,7 +54,9 @@ class Job:
 
                 folder = draft / scan.protocol.label if len(scans) > 1 else draft
                 folder.mkdir(exist_ok=True)
-                result = correct(scan, self.settings, motion=self.motion, device=device, progress=report)
+                result = correct(
+                    scan, self.settings, motion=self.motion, device=device, progress=report, **self.filters
+                )
                 result.write(folder, self.exports)
                 summaries.append(result.summary)
             for name, text in notes.items():

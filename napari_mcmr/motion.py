@@ -81,6 +81,11 @@ class Motion:
         return bool((self.poses == self.poses[0]).all() and (self.weights == 1).all())
 
     @property
+    def has_wide_gaps(self) -> bool:
+        """Whether so many shots are rejected that the rest cannot be trusted to fit together."""
+        return bool((self.weights < 0.5).mean() >= 0.25)
+
+    @property
     def extent_mm(self) -> float:
         """Root-mean-square displacement of the shots from their mean pose."""
         distances = displacement_mm(self.poses - np.average(self.poses, 0, self.weights))

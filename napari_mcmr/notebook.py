@@ -7,8 +7,8 @@ from napari_mcmr.errors import InputError
 from napari_mcmr.result import Result
 from napari_mcmr.scan import Scan
 from napari_mcmr.workbench.documents import Document
-from napari_mcmr.workbench.exports import figure_rows
 from napari_mcmr.workbench.model import Workbench
+from napari_mcmr.workbench.snapshots import Snapshot
 
 
 def view(scan: Scan, compare: Mapping[str, Result] | None = None) -> Any:
@@ -18,11 +18,13 @@ def view(scan: Scan, compare: Mapping[str, Result] | None = None) -> Any:
         scan: From `read` or `from_arrays`.
         compare: Results of your own by name. They become snapshots beside the workbench's correction.
     """
+    if not isinstance(scan, Scan) or not all(isinstance(own, Result) for own in (compare or {}).values()):
+        raise InputError("view takes a Scan from read or from_arrays, and compares Results from correct.")
     bench = Workbench(Document.of(scan, "Scan from Python"))
     for name, result in (compare or {}).items():
         if (result.geometry, result.protocol.frames) != (scan.geometry, scan.protocol.frames):
             raise InputError(f"The result {name!r} was not made from this scan.")
-        bench.kept[f"yours: {name}"] = figure_rows(result.slices, {})
+        bench.kept[f"yours: {name}"] = Snapshot.of(result.slices, {})
         for index, part in result.slices.items():
             bench.stacks.show(f"yours: {name}", index, part.corrected)
     if compare:

@@ -1,6 +1,6 @@
 """What the stages hand on: previews while they run, and a slice's result when they end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -60,6 +60,16 @@ class Figures(BaseModel):
     """For each shot, or each frame."""
     convergence: list[float] = []
     """The image's relative change in each iteration."""
+
+    def __str__(self) -> str:
+        rejected = f", {self.rejected_shots} shot{'s' * (self.rejected_shots > 1)} rejected"
+        facts = f"{self.verdict}, residual {self.residual_after:.2f}" + rejected * bool(self.rejected_shots)
+        return f"{self.slice} ({facts})"
+
+
+def worst(slices: Iterable[Figures]) -> Figures:
+    """By verdict, and then by the residual of all shots, the rejected ones too."""
+    return max(slices, key=lambda own: (own.verdict == "motion remains", np.linalg.norm(own.shot_residuals)))
 
 
 @dataclass(frozen=True, eq=False)

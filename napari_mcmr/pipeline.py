@@ -1,7 +1,6 @@
 """The stages joined: prepare, estimate motion, edit motion, reconstruct, assess."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,20 @@ from napari_mcmr.cine.flow import FlowEstimator
 from napari_mcmr.cine.stages import CineSlice
 from napari_mcmr.coils.prepare import prepare
 from napari_mcmr.errors import InputError
-from napari_mcmr.io.motion_table import read_motion
 from napari_mcmr.motion import Motion
 from napari_mcmr.numerics.devices import choose_device
 from napari_mcmr.numerics.memory import reuse_freed_memory
 from napari_mcmr.outcome import Estimate, Preview, SliceResult
 from napari_mcmr.result import Result
 from napari_mcmr.rigid.filters import filter_motion
+from napari_mcmr.rigid.given import GivenMotion, given_motion
 from napari_mcmr.rigid.stages import RigidSlice
 from napari_mcmr.rigid.timeline import Prior, Timeline
 from napari_mcmr.scan import Scan
-from napari_mcmr.settings import METHODS, Settings
+from napari_mcmr.settings import METHODS, FilterSettings, Settings
 from napari_mcmr.slices import SliceRunner, slices_at_once
 
 Stage = Generator[Preview, None, SliceResult]
-GivenMotion = Mapping[int, Motion] | Callable[[Scan, int], np.ndarray] | str | Path
 
 
 class Pipeline:
@@ -93,26 +91,6 @@ def prior_for(scan: Scan, index: int, estimates: Mapping[int, Estimate]) -> Prio
     return Timeline(trusted).predict(index * step, scan.shot_times(index))
 
 
-def _given_motion(scan: Scan, motion: GivenMotion, order: list[int]) -> Mapping[int, Motion]:
-    if scan.kind != "tse":
-        raise InputError("Rigid motion is for the shots of a TSE scan, and this scan is a cine.")
-    if callable(motion):
-        motion = {index: Motion.of_poses(scan.shot_times(index), motion(scan, index)) for index in order}
-    motions = motion if isinstance(motion, Mapping) else read_motion(motion, scan)
-    for index in order:
-        if index not in motions:
-            raise InputError(
-                f"The given motion lacks slice {index}; add it, or choose the slices to correct."
-            )
-        if motions[index].poses.shape != (shots := len(scan.shot_times(index)), 3):
-            raise InputError(
-                f"The given motion of slice {index} does not have one pose for each of its {shots} shots."
-            )
-        if not np.isfinite(motions[index].poses).all():
-            raise InputError(f"The given motion of slice {index} is NaN or infinite.")
-    return motions
-
-
 def correct(
     scan: Scan,
     settings: Settings | None = None,
@@ -128,8 +106,8 @@ def correct(
     Args:
         scan: From `read` or `from_arrays`.
         settings: Where to start from, if not the defaults.
-        motion: TSE: what to apply instead of our estimate. A `motion.csv`, a `Motion` for each slice, or
-            your own estimator, which takes the scan and a slice's index and gives the poses [shot, 3].
+        motion: TSE: what to apply instead of our estimate. A `motion.csv`, a dict with each slice's poses
+            [shot, 3] or `Motion`, or your own estimator, which gives those for the scan and a slice's index.
         flow_estimator: Cine: your own `FlowEstimator`, in place of the one that the settings name.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         progress: Called often with the share that is done and a description.
@@ -140,7 +118,10 @@ def correct(
     )
     chosen, order = choose_device(device), slice_order(scan, settings.run.slices)
     check_method(scan, settings)
-    motions = {} if motion is None else _given_motion(scan, motion, order)
+    given = {} if motion is None else given_motion(scan, motion, order)
+    # A saved motion has been through its saved filters already, so only those named here act on it.
+    filters = FilterSettings(**{name: value for name, value in settings.filter if name in changes})
+    motions = {index: filter_motion(own, filters) for index, own in given.items()}
     estimates: dict[int, Estimate] = {}
     shares: dict[int, float] = {}
 

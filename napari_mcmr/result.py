@@ -52,6 +52,8 @@ class Result:
     slices: dict[int, SliceResult] = field(repr=False)
     patient: dict[str, str] = field(default_factory=dict, repr=False)
     fingerprint: str | None = None
+    edits: bytes | None = field(default=None, repr=False)
+    """The workbench's `edits.json`, which stays with the result."""
 
     @property
     def corrected(self) -> np.ndarray:
@@ -154,6 +156,8 @@ class Result:
         (folder / "report.html").write_text(page, encoding="utf-8")
         (folder / "summary.json").write_text(self.summary.model_dump_json(indent=1), encoding="utf-8")
         (folder / "settings.toml").write_text(self.settings.to_toml(), encoding="utf-8")
+        if self.edits:
+            (folder / "edits.json").write_bytes(self.edits)
         if self.motion:
             write_motion(folder / "motion.csv", self.motion)
 
@@ -168,6 +172,7 @@ class Result:
             volumes = [read_nifti(folder / f"{which}.nii.gz") for which in _IMAGES]
             flow = read_nifti(folder / "flow.nii.gz") if summary.scan.kind == "cine" else None
             motions = read_saved_motion(folder / "motion.csv") if flow is None else {}
+            edits = (folder / "edits.json").read_bytes() if (folder / "edits.json").is_file() else None
             planes, slices = _planes([figures.slice for figures in summary.slices]), {}
             for figures in summary.slices:
                 plane = planes.index(figures.slice)
@@ -184,7 +189,7 @@ class Result:
             raise InputError(
                 f"The result in {folder} is damaged ({str(error).splitlines()[0][:160]})."
             ) from error
-        return cls(summary.geometry, summary.scan, settings, slices, fingerprint=summary.fingerprint)
+        return cls(summary.geometry, summary.scan, settings, slices, {}, summary.fingerprint, edits)
 
 
 def _planes(indices: Sequence[int]) -> range:

@@ -1,17 +1,25 @@
 """`index.html` and `index.csv`: a study's scans, the worst first."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from napari_mcmr.batch.plan import Entry, read_stamp
 from napari_mcmr.errors import InputError
 from napari_mcmr.io.folders import result_folders, whole_file
+from napari_mcmr.io.locations import recall, remember
 from napari_mcmr.io.tables import write_table
 from napari_mcmr.report.templates import render
 from napari_mcmr.result import Summary
 
 _WORST_FIRST = ("failed", "motion remains", "corrected", "no motion found")
+_FAILED = ".failed.json"
+"""The scans that failed, so that a run on a part of the study does not forget the others."""
+
 _COLUMNS = (
     "scan",
     "verdict",
@@ -22,6 +30,13 @@ _COLUMNS = (
     "report",
     "problem",
 )
+
+
+class Failure(NamedTuple):
+    name: str
+    source: str
+    """A digest of the file's path, under which the user's cache has the path."""
+    problem: str
 
 
 def _rank(verdict: str) -> int:
@@ -51,14 +66,52 @@ def _row(folder: Path, output: Path) -> dict[str, Any]:
     return dict(zip(_COLUMNS, values, strict=True))
 
 
-def write_index(output: Path, problems: Mapping[str, str]) -> list[dict[str, Any]]:
-    """Rank every result in `output` by its worst slice, below the scans that failed."""
-    scans = [folder for folder in sorted(output.glob("[!.]*/")) if folder.name not in problems]
-    rows = [_row(result, output) for folder in scans for result in result_folders(folder)]
-    rows += [_failure(name, problem) for name, problem in sorted(problems.items())]
+def _all_failures(output: Path, entries: Sequence[Entry], problems: Mapping[str, str]) -> list[Failure]:
+    """Those of this run, and earlier ones whose file is still there and was not tried again."""
+    earlier, tried = [], {entry.stamp["source"] for entry in entries}
+    with suppress(OSError, ValueError, TypeError):
+        earlier = [Failure(*stored) for stored in json.loads((output / _FAILED).read_bytes())]
+    failures = [
+        own for own in earlier if own.source not in tried and (path := recall(own.source)) and path.exists()
+    ]
+    for entry in entries:
+        if entry.folder.name in problems:
+            failures.append(Failure(entry.folder.name, entry.stamp["source"], problems[entry.folder.name]))
+    if failures:
+        with whole_file(output / _FAILED) as draft:
+            draft.write_text(json.dumps(failures), encoding="ascii")
+    else:
+        (output / _FAILED).unlink(missing_ok=True)
+    return sorted(failures)
+
+
+def write_index(
+    output: Path, entries: Sequence[Entry], problems: Mapping[str, str], shows_paths: bool
+) -> list[dict[str, Any]]:
+    """Rank every result in `output` by its worst slice, below the scans that failed.
+
+    Each row's `file` is its raw file, if that is known. It is written only with `shows_paths`.
+    """
+    files = {entry.stamp["source"]: entry.path for entry in entries}
+    for source, path in files.items():
+        remember(source, path)
+
+    def file_of(source: str | None) -> dict[str, str]:
+        return {"file": str((source and (files.get(source) or recall(source))) or "")}
+
+    own = {entry.folder.name: entry.stamp["source"] for entry in entries}
+    rows = [
+        _row(result, output) | file_of(own.get(folder.name) or read_stamp(folder).get("source"))
+        for folder in sorted(output.glob("[!.]*/"))
+        if folder.name not in problems
+        for result in result_folders(folder)
+    ]
+    for name, source, problem in _all_failures(output, entries, problems):
+        rows.append(_failure(name, problem) | file_of(source))
     rows.sort(key=lambda row: (_rank(row["verdict"]), -(row["motion_mm"] or 0)))
-    write_table(output / "index.csv", _COLUMNS, rows)
-    page = render("index.html", rows=rows, link=lambda path: quote(path, errors="surrogateescape"))
+    write_table(output / "index.csv", _COLUMNS + ("file",) * shows_paths, rows)
+    link = partial(quote, errors="surrogateescape")
+    page = render("index.html", rows=rows, link=link, shows_paths=shows_paths)
     with whole_file(output / "index.html") as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
     return rows

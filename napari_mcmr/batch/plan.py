@@ -67,7 +67,7 @@ def _state(path: Path | str | None) -> tuple[str, int]:
     return "missing", 0
 
 
-def _read_stamp(folder: Path) -> dict[str, str]:
+def read_stamp(folder: Path) -> dict[str, str]:
     """A result from elsewhere, or an edited one, has no stamp, and is known by its raw file's content."""
     with suppress(OSError, ValueError):
         return dict(json.loads((folder / STAMP).read_bytes()))
@@ -78,7 +78,7 @@ def _read_stamp(folder: Path) -> dict[str, str]:
 
 def plan(paths: Sequence[Path], output: Path, job: Job, overwrite: bool) -> list[Entry]:
     """A scan keeps the folder that it has. A new one gets its file's stem, or else that with a number."""
-    stamps = {folder.name: _read_stamp(folder) for folder in sorted(output.glob("[!.]*/"))}
+    stamps = {folder.name: read_stamp(folder) for folder in sorted(output.glob("[!.]*/"))}
     taken = {name.lower() for name in (*stamps, *_OWN_NAMES)}  # some file systems ignore letter case
     by_source = {stamp["source"]: name for name, stamp in stamps.items() if "source" in stamp}
     sources = {path: _digest(str(path)) for path in paths}
@@ -87,9 +87,8 @@ def plan(paths: Sequence[Path], output: Path, job: Job, overwrite: bool) -> list
     for path, source in sources.items():
         read, state = job.settings.read.beside(path), _state(path)
         others = map(_state, (job.motion, read.mask, read.shot_table, job.settings.motion.weights))
-        recipe = _digest(
-            version("napari-mcmr"), state, job.settings.to_toml(), job.exports, job.image, *others
-        )
+        choices = job.settings.to_toml(), job.exports, job.image, *job.filters
+        recipe = _digest(version("napari-mcmr"), state, *choices, *others)
         stamp = {"source": source, "content": state[0], "recipe": recipe}
         stem = path.stem.lstrip(".") or "scan"
         moved = (

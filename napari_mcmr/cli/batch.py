@@ -20,6 +20,7 @@ from napari_mcmr.errors import InputError
 @click.option("--scheduler", metavar="ADDRESS", help="A running dask scheduler.  [default: a local cluster]")
 @click.option("--workers", type=click.IntRange(1, 1024), help="Local workers.  [default: by cores and GPUs]")
 @click.option("--threads", type=click.IntRange(1, 1024), help="Threads for each scan.  [default: its share]")
+@click.option("--paths", "shows_paths", is_flag=True, help="Put each raw file's path into the index.")
 @job_options
 def batch(
     paths: tuple[Path, ...],
@@ -27,6 +28,7 @@ def batch(
     scheduler: str | None,
     workers: int | None,
     threads: int | None,
+    shows_paths: bool,
     overwrite: bool,
     device: str,
     **flags: Any,
@@ -50,9 +52,11 @@ def batch(
             ):
                 problems |= {entry.folder.name: problem} if problem else {}
                 progress(done / len(due), f"{done} of {len(due)} scans")
-    rows = write_index(output, problems)
-    for name, problem in sorted(problems.items()):
-        click.echo(printable(f"Failed: {name}: {problem}"))
+    rows = write_index(output, entries, problems, shows_paths)
+    for row in rows:
+        if row["verdict"] in ("failed", "motion remains"):
+            line = f"{row['verdict'].capitalize()}: {row['scan']} ({row['file']}) {row['problem']}"
+            click.echo(printable(line.strip()))
     click.echo(
         f"{len(due) - len(problems)} done, {len(entries) - len(due)} already there, {len(problems)} failed"
     )

@@ -8,7 +8,7 @@ import click
 
 from napari_mcmr.cli.options import Command, device_option, given, options_for, settings_option
 from napari_mcmr.cli.progress import progress_bar
-from napari_mcmr.settings import STAGES, Exports, Settings
+from napari_mcmr.settings import STAGES, Exports, FilterSettings, Settings
 
 if TYPE_CHECKING:
     from napari_mcmr.correct_file import Job
@@ -37,7 +37,8 @@ def job_from(motion: Path | None, image: str | None, **flags: Any) -> "Job":
     from napari_mcmr.correct_file import Job
 
     exports = Exports(**given({name: flags.pop(name) for name in Exports.model_fields}))
-    return Job(settings_from(**flags).resolved(), exports, motion and motion.resolve(), image)
+    filters = given({name: flags[name] for name in FilterSettings.model_fields}) if motion else {}
+    return Job(settings_from(**flags).resolved(), exports, motion and motion.resolve(), image, filters)
 
 
 @click.command()
@@ -46,6 +47,8 @@ def job_from(motion: Path | None, image: str | None, **flags: Any) -> "Job":
 @job_options
 def correct(path: Path, output: Path, overwrite: bool, device: str, **flags: Any) -> None:
     """Correct one scan, TSE or cine, and write a result folder."""
+    from napari_mcmr.outcome import worst
+
     with progress_bar() as progress:
         summaries = job_from(**flags).run(path, output, overwrite, device, progress)
     for assumption in dict.fromkeys(note for summary in summaries for note in summary.scan.assumptions):
@@ -54,5 +57,7 @@ def correct(path: Path, output: Path, overwrite: bool, device: str, **flags: Any
         part.verdict for summary in summaries for part in summary.slices
     ).most_common():
         click.echo(f"{verdict.capitalize()}: {count} slice{'s' * (count > 1)}")
+    if len(summaries) == 1 and len(summaries[0].slices) > 1:
+        click.echo(f"Worst slice: {worst(summaries[0].slices)}")
     written = output / "report.html" if len(summaries) == 1 else f"{len(summaries)} results into {output}"
     click.echo(f"Wrote {written}")

@@ -60,7 +60,8 @@ def evaluate(
         ]
     if len(kinds := {scan.kind if scan else "cine" for _, scan in inputs}) > 1:
         raise InputError("TSE scans and cines have different figures; evaluate them separately.")
-    is_cine = kinds == {"cine"}
+    if (is_cine := kinds == {"cine"}) and flags["method"]:
+        raise InputError("All five methods are compared on a cine, so leave out --method.")
     rows, figure = (
         _cines(inputs, accelerations, settings, device) if is_cine else _tse(inputs, settings, device)
     )
@@ -88,14 +89,15 @@ def _tse(inputs: Inputs, settings: Settings, device: str) -> tuple[Rows, "Figure
     from napari_mcmr.evaluation.rigid import evaluate_tse, plot_agreement
     from napari_mcmr.simulate.common import Simulation
 
-    rows, evaluations = [], []
+    rows, evaluations, method = [], [], settings.motion.method
     with progress_bar() as progress:
         for done, (path, scan) in enumerate(inputs):
             assert scan is not None
             progress(done / len(inputs), path.name)
             evaluations.append(evaluate_tse(scan, Simulation.beside(path, scan), settings, device))
-            rows.append({"scan": f"{path.stem} {scan.protocol.label}".strip(), **evaluations[-1].figures})
-    return rows, plot_agreement(evaluations) if any(each.poses.size for each in evaluations) else None
+            name = f"{path.stem} {scan.protocol.label}".strip()
+            rows.append({"scan": name, "method": method, **evaluations[-1].figures})
+    return rows, plot_agreement(evaluations, method) if any(each.poses.size for each in evaluations) else None
 
 
 def _undersampled(

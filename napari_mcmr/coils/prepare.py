@@ -42,6 +42,11 @@ class SliceData:
         return self.maps.shape[2], self.maps.shape[3]
 
     @property
+    def pixel_mm(self) -> float:
+        """The shorter side of a pixel."""
+        return min(self.fov_mm[0] / self.grid[0], self.fov_mm[1] / self.grid[1])
+
+    @property
     def device(self) -> torch.device:
         return self.samples.device
 

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from napari_mcmr.architectures import GraftShape
+from napari_mcmr.cine.graft.network import Graft
+from napari_mcmr.io.weights import load_network
 from napari_mcmr.numerics.devices import choose_device
 from napari_mcmr.pipeline import Pipeline, slice_order
 from napari_mcmr.quality import psnr, ssim
@@ -37,6 +40,8 @@ class Trial:
 
 
 def evaluate_cine(truth: Simulation, acceleration: float, settings: Settings, device: str) -> Iterator[Trial]:
+    # A network's first loading takes seconds, which are no part of any method's time.
+    load_network(Graft, GraftShape, "graft", settings.motion.weights, choose_device(device))
     for index in slice_order(truth.scan, settings.run.slices):
         reference = truth.image(index)
         for name, changes in METHODS.items():
@@ -81,7 +86,7 @@ def plot_rounds(trials: Sequence[Trial]) -> Figure:
             longest = max(len(trial.psnr_by_round) for trial in group)
             curves = [np.pad(t.psnr_by_round, (0, longest - len(t.psnr_by_round)), "edge") for t in group]
             axis.plot(np.mean(curves, 0), ".-", label=f"{acceleration:g}-fold")
-    axis.set(xlabel="Round (0 is plain CG-SENSE)", ylabel="PSNR (dB)")
+    axis.set(title="The method unrolled", xlabel="Round (0 is its CG-SENSE start)", ylabel="PSNR (dB)")
     axis.locator_params(axis="x", integer=True)
     axis.legend(frameon=False)
     return figure

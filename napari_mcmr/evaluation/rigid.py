@@ -64,7 +64,7 @@ def motion_figures(poses: np.ndarray) -> dict[str, float]:
     return figures
 
 
-def plot_agreement(evaluations: Sequence[Evaluation]) -> Figure:
+def plot_agreement(evaluations: Sequence[Evaluation], method: str) -> Figure:
     """The paper's figure 5: estimated against true, with its spread and the true values' histogram."""
     poses = np.concatenate([evaluation.poses for evaluation in evaluations], 1)
     figure = Figure((10, 3.5), layout="constrained")
@@ -79,9 +79,11 @@ def plot_agreement(evaluations: Sequence[Evaluation]) -> Figure:
             [(true[b].mean(), found[b].mean(), found[b].std()) for b in bins]
         )
         shares = np.histogram(true, edges)[0] / np.histogram(true, edges)[0].max()
-        axis.stairs(reach * (0.35 * shares - 1), edges, baseline=-reach, fill=True, color="#d8dde3")
+        bars = reach * (0.35 * shares - 1)
+        axis.stairs(bars, edges, baseline=-reach, fill=True, color="#d8dde3", label="how many shots")
         axis.plot([-reach, reach], [-reach, reach], "--", color="grey", linewidth=0.8)
         axis.fill_between(places, means - spreads, means + spreads, color=colour, alpha=0.25, linewidth=0)
-        axis.plot(places, means, ".-", color=colour)
+        axis.plot(places, means, ".-", color=colour, label=f"{method}: mean ± σ")
+        axis.legend(frameon=False, loc="upper left")
         axis.set(title=title, xlabel="True", ylabel="Estimated", xlim=(-reach, reach), ylim=(-reach, reach))
     return figure

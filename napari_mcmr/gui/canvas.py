@@ -44,8 +44,8 @@ class Canvas:
         self._slice = bench.slice
         """Where slider and model last agreed, which tells who has moved since."""
         self._said: object = None
+        self._arranged: list[str] = []
         self.rebuild()
-        self.layers.go_to(-3, bench.slice)
         self.layers.go_to(-4, 0)
 
     def compare(self, **choices: Any) -> None:
@@ -66,7 +66,10 @@ class Canvas:
 
     def rebuild(self) -> None:
         """Bring back whatever is missing."""
+        had_slider = self.layers.position(-3) is not None
         self._show_comparison(is_forced=True)
+        if not had_slider:
+            self.layers.go_to(-3, self.bench.slice)
         self._show_flow()
         self._show_line()
         self._arrange()
@@ -93,13 +96,16 @@ class Canvas:
             for view, picture in self.inspector.pictures.items():
                 self._show_picture(view, picture)
             self._arrange()
-        if self._said != (said := (bench.task, self.swept_strength)) or topics:
+        said = bench.task, self.swept_strength, layers.was_deleted("corrected")
+        if self._said != said or topics:
             self._said = said
             layers.say(self._status())
 
     def _status(self) -> str:
         bench, strength = self.bench, self.swept_strength
-        if bench.slice not in bench.stacks.loaded:
+        if self.layers.was_deleted("corrected"):
+            state = "press Correct to get its layers back"
+        elif bench.slice not in bench.stacks.loaded:
             state = "reading…" if bench.task else "not read"
         elif bench.is_current(bench.slice):
             state = bench.results[bench.slice].figures.verdict
@@ -176,6 +182,10 @@ class Canvas:
         }[self.mode]
         is_grid = len(cells[-1]) == 1
         self.layers.arrange(cells + others if is_grid else cells[:-1] + others + cells[-1:], is_grid)
+        shown = list(filter(self.layers.get, self.extras))
+        if self._arranged != shown:  # a new view would take the contrast slider, and a closed one drop it
+            self._arranged = shown
+            self.viewer.layers.selection.active = self.layers.get(LINE) or self.layers.get("corrected")
 
     def _show_picture(self, view: View, picture: Picture | None) -> None:
         if picture is None or view not in self.extras:

@@ -132,9 +132,10 @@ def ask_for_file(parent: QWidget, title: str, action: Callable[[Path], object], 
 
 def ask_for_target(parent: QWidget, title: str, action: Callable[[Path], object], default: Path) -> None:
     """The dialog asks before replacing a file. A name without the right ending gets it."""
-    kinds = f"*{default.suffix}" if default.suffix else ""
+    ending = default.suffix if default.suffix in (".png", ".gif", ".csv") else ""  # a folder has none
+    kinds = f"*{ending}" if ending else ""
     if not (name := QFileDialog.getSaveFileName(parent, title, str(default), kinds)[0]):
         return
-    path = Path(name if name.lower().endswith(default.suffix) else name + default.suffix)
+    path = Path(name if name.lower().endswith(ending) else name + ending)
     if path == Path(name) or not path.exists() or confirm(parent, f"Replace {path.name}?"):
         action(path)

@@ -20,7 +20,7 @@ class UndoButtons(QWidget):
         self.bench = bench
         self.undo = button("Undo", "Take back the last edit or change of settings.", bench.undo)
         self.redo = button("Redo", "Do it again.", bench.redo)
-        reset = button("Reset", "Drop all edits. This too can be undone.", bench.reset)
+        reset = button("Reset", "Drop all edits and smoothing. This too can be undone.", bench.reset)
         stack(self, row(self.undo, self.redo, reset), margin=0)
 
     def refresh(self) -> None:

@@ -55,6 +55,9 @@ class Form(QWidget):
         self.rows = QFormLayout(self)
         self.rows.setContentsMargins(0, 0, 0, 0)
         self.rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+        if sliders:  # beside its title, a slider would be too short to set
+            self.rows.setRowWrapPolicy(QFormLayout.RowWrapPolicy.WrapAllRows)
+            self.rows.setVerticalSpacing(1)
         for name, control in self.controls.items():
             field = self.fields[name]
             control.native.setObjectName(name)

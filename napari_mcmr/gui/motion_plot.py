@@ -9,7 +9,7 @@ from napari_mcmr.gui.canvas import Canvas
 from napari_mcmr.gui.controls import attempt, check_box, combo_box, label, row, stack
 from napari_mcmr.gui.figures import Plot
 from napari_mcmr.report.plots import POSE_COLOURS, REJECTED_COLOUR
-from napari_mcmr.workbench.curves import POINT, motion_points
+from napari_mcmr.workbench.curves import CURVES, POINT, motion_points
 from napari_mcmr.workbench.edits import Shot
 from napari_mcmr.workbench.model import Topic
 
@@ -19,8 +19,9 @@ _STYLES: dict[str, dict[str, Any]] = {
     "others": {"marker": ".", "markersize": 2.5, "alpha": 0.55, "linestyle": ""},
     "raw": {"marker": ".", "markersize": 5, "linewidth": 0.7, "color": "#8b8f99"},
     "truth": {"linewidth": 0.7, "linestyle": "--"},
+    "compared": {"marker": "+", "markersize": 5, "linewidth": 0.7, "linestyle": ":", "color": "#e06fc0"},
     "own": {"marker": "o", "markersize": 3.5, "linewidth": 1},
-    "rejected": {"marker": "x", "markersize": 6, "linestyle": "", "color": REJECTED_COLOUR},
+    "rejected": {"marker": "x", "markersize": 9, "mew": 2, "linestyle": "", "color": REJECTED_COLOUR},
     "selected": {"marker": "o", "markersize": 8, "linestyle": "", "fillstyle": "none", "color": "#e8c33a"},
 }
 
@@ -33,7 +34,8 @@ class MotionPlot(Plot):
             "Click a shot, and drag it up or down. Drag across the plot to select a range; Shift adds to it."
         )
         super().__init__(canvas, "motion", tip)
-        self.axes = self.figure.subplots(4, sharex=True, height_ratios=[3, 3, 3, 2.2])
+        # In a list, since the garbage collector cannot see through an array of objects.
+        self.axes = list(self.figure.subplots(4, sharex=True, height_ratios=[3, 3, 3, 2.2]))
         self.figure.subplots_adjust(hspace=0.15)
         self.lines = [
             {name: axis.plot([], [], **{"color": colour} | style)[0] for name, style in _STYLES.items()}
@@ -60,7 +62,7 @@ class MotionPlot(Plot):
 
     def plot(self) -> None:
         bench = self.bench
-        self.points = points = motion_points(bench, self.is_by_line, self.shows_others)
+        self.points = points = motion_points(bench, self.is_by_line, self.shows_others, self.view.reference)
         is_own = points["slice"] == bench.slice
         is_selected = np.array([shot in bench.selection for shot in self._shots(points)], bool)
         is_filtered = np.abs(points["raw"] - points["value"])[is_own, :3].max(initial=0) > 1e-4
@@ -68,6 +70,7 @@ class MotionPlot(Plot):
             "others": ("value", ~is_own),
             "raw": ("raw", is_own & is_filtered),
             "truth": ("truth", is_own),
+            "compared": ("compared", is_own),
             "own": ("value", is_own),
             "rejected": ("value", points["weight"] == 0),
             "selected": ("value", is_selected),
@@ -77,7 +80,7 @@ class MotionPlot(Plot):
                 lines[name].set_data(points["x"][chosen], points[column][chosen, number])
             lines["truth"].set_color(self.text_colour)
             if self._held is None:  # the axes hold still under a dragged point
-                values = np.nan_to_num([points[column][:, number] for column in ("value", "raw", "truth")])
+                values = np.nan_to_num([points[column][:, number] for column in CURVES])
                 low, high = values.min(initial=-0.2), values.max(initial=0.2 if number < 3 else 1.5)
                 axis.set_ylim(0 if number == 3 else low - 0.15 * (high - low), high + 0.15 * (high - low))
         low, high = points["x"].min(initial=0), points["x"].max(initial=1)
@@ -90,7 +93,7 @@ class MotionPlot(Plot):
 
     def _nearest(self, event: Any) -> Shot | None:
         """The shot under the pointer. Those of the visible slice come first."""
-        values = self.points["value"][:, list(self.axes).index(event.inaxes)]
+        values = self.points["value"][:, self.axes.index(event.inaxes)]
         pixels = event.inaxes.transData.transform(np.column_stack([self.points["x"], values]))
         distances = np.nan_to_num(np.hypot(*(pixels - [event.x, event.y]).T), nan=np.inf)
         distances /= self.device_pixel_ratio * _REACH_PX
@@ -111,8 +114,8 @@ class MotionPlot(Plot):
             return
         self._press, self._held = event, self._nearest(event)
         if self._held:
-            self.bench.go_to(self._held[0])
             self._select({self._held}, event)
+            self.bench.go_to(self._held[0])
 
     def _at(self, event: Any) -> np.ndarray:
         """The pointer in the units of the axes where it was pressed, even outside them."""
@@ -121,7 +124,7 @@ class MotionPlot(Plot):
     def _on_move(self, event: Any) -> None:
         if self._press is None:
             return
-        number, (x, y) = list(self.axes).index(self._press.inaxes), self._at(event)
+        number, (x, y) = self.axes.index(self._press.inaxes), self._at(event)
         if self._held is None:
             for span in self.spans:
                 span.set(x=self._press.xdata, width=x - self._press.xdata)
@@ -161,14 +164,20 @@ class MotionDock(QWidget):
             lambda is_on: plot.choose(shows_others=is_on),
             is_on=True,
         )
-        key = "● this slice    grey: before filters and edits    × rejected"
-        legend = label(
-            key + "    dashed: truth" * (canvas.bench.document.truth is not None), is_wrapped=False
-        )
+        self.legend = legend = label(is_wrapped=False)
+        self._reference = ""
         legend.setMinimumWidth(1)
         tools = row("Against", against, others, legend)
         tools.layout().setStretchFactor(legend, 3)
         stack(self, tools, plot, grows=plot, margin=2)
 
     def poll(self, topics: set[Topic]) -> None:
-        self.plot.refresh(bool(topics & {"motion", "results", "selection", "slice"}))
+        bench, reference = self.plot.bench, self.plot.view.reference
+        is_due = bool(topics & {"motion", "results", "selection", "slice"})
+        self.plot.refresh(is_due or reference != self._reference)
+        self._reference = reference
+        self.legend.setText(
+            "● this slice    grey: before filters and edits    × rejected"
+            + "    dashed: truth" * (bench.document.truth is not None)
+            + "    pink: snapshot" * (reference in bench.kept)
+        )

@@ -1,59 +1,74 @@
 """Saving the result folder, and exporting pictures and figures."""
 
+import itertools
 from functools import partial
 from pathlib import Path
 
 from qtpy.QtWidgets import QWidget
 
-from napari_mcmr.errors import InputError
 from napari_mcmr.gui.canvas import Canvas
 from napari_mcmr.gui.controls import ask_for_target, button, confirm, folded, notify, row, stack
 from napari_mcmr.gui.forms import Form
-from napari_mcmr.io.folders import is_result
+from napari_mcmr.io.folders import exports_in, is_result
 from napari_mcmr.settings import Exports
 from napari_mcmr.workbench.exports import export_comparison
 from napari_mcmr.workbench.model import Topic
+
+_WHAT = "of the compared images side by side; if one is a snapshot, of all snapshots."
 
 
 class SavePanel(QWidget):
     def __init__(self, canvas: Canvas) -> None:
         super().__init__()
         self.canvas, self.bench, self.exports = canvas, canvas.bench, Form([Exports])
-        self.folder = self.bench.document.folder or Path("result")
+        opened = self.bench.document.folder
+        self.folder, self._is_own = (opened or Path("result")).resolve(), opened is not None
+        if opened:  # saving again must not take them away
+            self.exports.show_values(exports_in(opened))
         tip = "Bring all slices up to date, and write the result folder. It opens again with your edits."
-        self.save = button("Save result…", tip, lambda: ask_for_target(self, "Save", self._save, self.folder))
+        self.save = button("Save result…", tip, self._choose_folder)
         buttons = [
             self.save,
-            button("PNG…", "Export this comparison as a picture.", partial(self._ask, "png")),
+            button("PNG…", f"A picture {_WHAT}", partial(self._ask, "png")),
         ]
         if self.bench.stacks.frames > 1:
-            buttons.append(
-                button("GIF…", "Export this comparison as an animation.", partial(self._ask, "gif"))
-            )
+            buttons.append(button("GIF…", f"An animation {_WHAT}", partial(self._ask, "gif")))
         table = partial(ask_for_target, self, "Export", self.bench.export_figures, Path("figures.csv"))
         buttons.append(button("Table…", "Export each slice's figures, for the snapshots too.", table))
         stack(
             self, folded("Also save", "Further files for the result.", self.exports), row(*buttons), margin=0
         )
 
+    def _choose_folder(self) -> None:
+        folder, has_result = self.folder, self._is_own and is_result(self.folder)
+        if has_result and confirm(self, f"Save into {folder.name} again? No lets you choose a new folder."):
+            self._write(folder)
+            return
+        # A dialog that is given the name of a folder would go into it.
+        names = (folder.with_name(folder.name + f"-{number}" * (number > 1)) for number in itertools.count(1))
+        ask_for_target(self, "Save", self._save, next(name for name in names if not name.exists()))
+
     def _save(self, folder: Path) -> None:
-        # A dialog that is given a folder's name goes into it, and takes the next name for a new folder there.
-        folder = folder.parent if is_result(folder.parent) and folder.name == folder.parent.name else folder
+        if is_result(folder.parent):
+            folder = folder.parent  # the dialog went into it
         if not is_result(folder) or confirm(self, f"Replace the result in {folder.name}?"):
-            self.bench.save(folder, is_result(folder), Exports(**self.exports.values()))
-            self.folder = folder
+            self._write(folder)
+
+    def _write(self, folder: Path) -> None:
+        self.bench.save(folder, is_result(folder), Exports(**self.exports.values()))
+        self.folder, self._is_own = folder, True
 
     def _ask(self, ending: str) -> None:
-        if self.bench.slice not in self.bench.results:
-            raise InputError("There is nothing to compare yet; press Correct first.")
+        self.bench.compared()  # it says if there is nothing to export
         ask_for_target(self, "Export", self._export, Path(f"comparison.{ending}"))
 
     def _export(self, path: Path) -> None:
         bench, canvas, frame = self.bench, self.canvas, self.canvas.layers.frame
         frames = slice(None) if path.suffix.lower() == ".gif" else slice(frame, frame + 1)
-        panels = {
-            name: bench.stacks.plane(name, bench.slice)[frames] for name in (canvas.reference, "corrected")
-        }
+        names = [name for name, snapshot in bench.compared().items() if bench.slice in snapshot.rows]
+        if canvas.reference not in bench.kept or len(names) == 1:
+            names = ["uncorrected" if canvas.reference in bench.kept else canvas.reference, "corrected"]
+        panels = {bench.title(name): bench.stacks.plane(name, bench.slice)[frames] for name in names}
         export_comparison(
             path, panels, bench.stacks.spacing, canvas.limits, bench.document.protocol.frame_time_s
         )

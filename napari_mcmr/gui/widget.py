@@ -3,11 +3,12 @@
 import atexit
 
 from napari import Viewer
-from qtpy.QtCore import QEvent, QObject, Qt, QTimer
+from qtpy.QtCore import QEvent, Qt, QTimer
 from qtpy.QtWidgets import QDockWidget, QMainWindow, QSizePolicy, QWidget
 
 from napari_mcmr.gui import TAG
-from napari_mcmr.gui.controls import confirm, label, stack
+from napari_mcmr.gui.close_guard import CloseGuard, may_drop
+from napari_mcmr.gui.controls import label, stack
 from napari_mcmr.gui.opener import Opener
 from napari_mcmr.gui.scan_panel import ScanPanel
 from napari_mcmr.workbench.model import Workbench
@@ -18,10 +19,10 @@ _POLL_MS, _WIDTH, _PLOT_HEIGHT = 25, 370, 300
 class WorkbenchWidget(QWidget):
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__()
-        self.viewer = getattr(
-            napari_viewer, "__wrapped__", napari_viewer
-        )  # layers must compare as themselves
+        # Behind napari's proxy, layers would not compare as themselves.
+        self.viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         self.panel: ScanPanel | None = None
+        self._guard: CloseGuard | None = None
         self.opener = Opener(self.show_workbench)
         self.welcome = label("Drop a raw MRI file or a result folder on the window, or try a sample.")
         self.welcome.setAlignment(Qt.AlignmentFlag.AlignTop)
@@ -49,13 +50,9 @@ class WorkbenchWidget(QWidget):
         if self.panel:
             self.panel.poll()
 
-    def _may_drop_edits(self) -> bool:
-        question = "The edits and settings of the open scan are not saved. Drop them?"
-        return not (self.bench and self.bench.has_unsaved_edits) or confirm(self, question)
-
     def show_workbench(self, bench: Workbench) -> bool:
         """Replace the open scan, unless the user would rather keep its edits."""
-        if not self._may_drop_edits():
+        if not may_drop(self, self.bench):
             return False
         self._release(keep_layers=False, wait=False)
         self.opener.last_path = bench.document.path
@@ -63,7 +60,10 @@ class WorkbenchWidget(QWidget):
         self.panel = panel = ScanPanel(self.viewer, bench, self.show_workbench)
         self.welcome.hide()
         self.layout().addWidget(panel, 1)
-        self.window().installEventFilter(self)
+        if self._guard is None:
+            self._guard = self.window().findChild(CloseGuard) or CloseGuard(self.window(), self.viewer)
+            self._guard.closed.connect(self._shut_down)
+        self._guard.bench = bench
         atexit.register(self._shut_down)  # a script may end with the window open, and Qt would go first
         self._take_room()
         if bench.document.protocol.kind == "cine" or bench.document.protocol.shots > 1:
@@ -85,7 +85,8 @@ class WorkbenchWidget(QWidget):
 
     def _release(self, keep_layers: bool, wait: bool) -> None:
         panel, self.panel = self.panel, None
-        if panel:
+        if panel and self._guard:
+            self._guard.bench = None
             atexit.unregister(self._shut_down)
             panel.release(keep_layers, wait)
             if panel.plots.parent() is not None:
@@ -103,17 +104,3 @@ class WorkbenchWidget(QWidget):
         if event.type() == QEvent.Type.ParentChange and self.parent() is None:
             self._shut_down()
         return bool(super().event(event))
-
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.Close:
-            is_from_code = not event.spontaneous() and not len(
-                self.viewer.layers
-            )  # `close` clears them first
-            if is_from_code:
-                self._shut_down()
-            elif not self._may_drop_edits():
-                event.ignore()
-                return True
-        elif event.type() == QEvent.Type.Hide and not event.spontaneous():
-            self._shut_down()
-        return False

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from napari_mcmr.errors import InputError
+from napari_mcmr.settings import Exports
 
 RESULT_NAMES = frozenset(
     [
@@ -23,6 +24,12 @@ RESULT_NAMES = frozenset(
 
 def is_result(path: Path) -> bool:
     return (path / "summary.json").is_file() and (path / "corrected.nii.gz").is_file()
+
+
+def exports_in(folder: Path) -> Exports:
+    """The further files that a result has."""
+    marks = {"dicom": "dicom", "phase": "corrected_phase.nii.gz", "cfl": "corrected.cfl"}
+    return Exports(**{name: (folder / mark).exists() for name, mark in marks.items()})
 
 
 def result_folders(path: Path) -> list[Path]:

@@ -11,6 +11,7 @@ from napari_mcmr.errors import InputError
 from napari_mcmr.io import array_files, bart, mrd, twix
 from napari_mcmr.io.arrays import array_raw
 from napari_mcmr.io.assemble import assemble, damage_is_input_error
+from napari_mcmr.io.folders import is_result
 from napari_mcmr.io.hdf5 import open_hdf5
 from napari_mcmr.io.raw import Header, Raw
 from napari_mcmr.scan import Scan
@@ -87,6 +88,8 @@ def is_raw_file(path: Path) -> bool:
 def _first_bytes(path: Path) -> bytes:
     if not path.exists():
         raise InputError(f"The file {path} does not exist.")
+    if is_result(path):
+        raise InputError(f"{path} is a result; open it with mcmr view, or give its raw file here.")
     if not path.is_file():
         raise InputError(f"{path} is a folder or a device that cannot be read as a raw file.")
     try:

@@ -48,7 +48,7 @@ class _ShotUnknowns:
             columns += [model.to_data(model.sample(change)) for change in changes]
             pull = torch.cat([pull, pull.new_tensor(compose(invert(state.poses), prior.poses))], 1)
             precision = torch.cat(
-                [precision, pull.new_tensor((MM_PER_UNIT / prior.spread_mm[:, None]) ** 2)], 1
+                [precision, pull.new_tensor((MM_PER_UNIT / prior.spread_mm.reshape(len(pull), -1)) ** 2)], 1
             )
         self.jacobian = torch.cat([_flat(column) for column in columns], 1)
         gram = self.jacobian @ self.jacobian.mT

@@ -32,8 +32,11 @@ from napari_mcmr.rigid.timeline import Prior, align
 from napari_mcmr.scan import Scan
 from napari_mcmr.settings import ImageSettings, MotionSettings, Settings
 
-_SOME_MISFIT = 0.05
-"""Unexplained share of the signal above which a correction must have removed a fair part."""
+_SOME_MISFIT, _MOST_LEFT = 0.05, 0.6
+"""Above this unexplained share of the signal, a correction may leave only that part of what there was."""
+
+_LARGE_MOTION_MM = 3.0
+"""Beyond this a fit can settle on wrong poses, so half the usual misfit is already gross."""
 
 _WORST_GAIN_PERCENT = -0.5
 
@@ -137,15 +140,16 @@ class RigidSlice:
             verdict = self.obstacle
         elif motion.is_still and not is_estimated:
             verdict = "not corrected"
-        elif misfit_after > GROSS_MISFIT:
+        elif misfit_after > GROSS_MISFIT or motion.has_wide_gaps:
             verdict = "motion remains"
         elif motion.is_still:
             is_doubtful = misfit_after > _SOME_MISFIT and not self.data.is_order_known
             verdict = "motion remains" if is_doubtful else "no motion found"
         else:
-            is_poor = (
-                misfit_after > max(_SOME_MISFIT, 0.9 * misfit_before) or residuals[1] > 1.02 * residuals[0]
-            )
+            allowed = max(_SOME_MISFIT, _MOST_LEFT * misfit_before)
+            if motion.extent_mm > _LARGE_MOTION_MM:
+                allowed = min(allowed, GROSS_MISFIT / 2)
+            is_poor = misfit_after > allowed or residuals[1] > 1.02 * residuals[0]
             verdict = "motion remains" if is_poor or gain < _WORST_GAIN_PERCENT else "corrected"
         return Figures(
             slice=self.index,

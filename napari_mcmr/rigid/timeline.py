@@ -25,15 +25,25 @@ class Prior:
 
     poses: np.ndarray
     spread_mm: np.ndarray
+    """[shot], or [shot, 3] for each part of a pose."""
     is_rejected: np.ndarray | bool = False
     """Shots that the user has ruled out."""
     is_steady: np.ndarray | bool = False
     """Shots around which the other slices saw the head keep still."""
 
     @classmethod
+    def blind(cls, shots: int) -> Self:
+        return cls(np.zeros((shots, 3)), np.full(shots, _UNKNOWN_MM))
+
+    @classmethod
     def around(cls, motion: Motion) -> Self:
         """A start that the user gave. It sets the head pose, and binds the shots only loosely."""
         return cls(motion.poses, np.full(len(motion.poses), _UNKNOWN_MM / 2), motion.weights == 0)
+
+    @classmethod
+    def of_rotations(cls, poses: np.ndarray) -> Self:
+        """It fixes the rotations, and leaves the shifts free."""
+        return cls(poses, np.tile([_FIXED_MM, _UNKNOWN_MM, _UNKNOWN_MM], (len(poses), 1)))
 
     def holding(self, poses: np.ndarray) -> Self:
         """The same prior, with its steady shots fixed at `poses`."""
@@ -55,7 +65,7 @@ class Timeline:
 
     def predict(self, height_mm: float, times: np.ndarray) -> Prior:
         if not self.slices:
-            return Prior(np.zeros((len(times), 3)), np.full(len(times), _UNKNOWN_MM))
+            return Prior.blind(len(times))
         rows = np.vstack(
             [
                 np.column_stack([motion.times, np.full(len(motion.times), height), motion.poses])[

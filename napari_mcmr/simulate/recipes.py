@@ -19,7 +19,7 @@ class TseRecipe(Stage):
         0.015, ge=0, le=1, title="Noise", description="Noise of a coil, as a share of the signal."
     )
     severity: float = Field(
-        2.0, ge=0, le=15, title="Motion (°)", description="Typical size of a turn of the head, in degrees."
+        2.0, ge=0, le=15, title="Motion (°)", description="Typical size of a turn of the head, up to 15°."
     )
     events: int = Field(6, ge=0, le=1000, title="Movements", description="Number of abrupt movements.")
     nods: int = Field(0, ge=0, le=100, title="Nods", description="Number of brief nods through the slice.")
@@ -32,7 +32,11 @@ class CineRecipe(Stage):
     frames: int = Field(20, ge=3, le=200, title="Frames", description="Frames in a heartbeat.")
     coils: int = Field(16, ge=1, le=128, title="Coils", description="Number of receive coils.")
     acceleration: float = Field(
-        10.0, ge=1, le=32, title="Acceleration (×)", description="All lines over the lines in a frame."
+        10.0,
+        ge=1,
+        le=32,
+        title="Acceleration (×)",
+        description="All lines over the lines in a frame, as nearly as whole lines allow.",
     )
     noise: float = Field(
         0.01, ge=0, le=1, title="Noise", description="Noise of a coil, as a share of the signal."

@@ -2,22 +2,23 @@
 
 import numpy as np
 
+from napari_mcmr.motion import compose, invert
 from napari_mcmr.workbench.model import Workbench
 
+CURVES = ("value", "raw", "truth", "compared")
 POINT = np.dtype(
-    [("slice", "i4"), ("shot", "i4"), ("x", "f8"), ("weight", "f8")]
-    + [(name, "f8", 4) for name in ("value", "raw", "truth")]
+    [("slice", "i4"), ("shot", "i4"), ("x", "f8"), ("weight", "f8")] + [(name, "f8", 4) for name in CURVES]
 )
-"""`value`, `raw` and `truth` are rotation, both shifts and the residual; NaN where unknown."""
+"""The curves are rotation, both shifts and the residual; NaN where unknown."""
 
 
-def motion_points(bench: Workbench, is_by_line: bool, with_others: bool) -> np.ndarray:
+def motion_points(bench: Workbench, is_by_line: bool, with_others: bool, compared: str = "") -> np.ndarray:
     """One point for each shot against time, or for each line of the visible slice; sorted by `x`."""
     request, scan, parts = bench.request, bench.document.scan, [np.zeros(0, POINT)]
     for index, motion in (bench.motions() | bench.draft_motion).items():
         if index != bench.slice and (is_by_line or not with_others):
             continue
-        points = np.full(len(motion.times), np.array((index, 0, 0, 0, np.nan, np.nan, np.nan), POINT))
+        points = np.full(len(motion.times), np.array((index, 0, 0, 0, *[np.nan] * len(CURVES)), POINT))
         points["shot"], points["x"], points["weight"] = np.arange(len(points)), motion.times, motion.weights
         raw, score = request.raw_motion(index), bench.scores.get(index)
         points["value"][:, :3] = motion.poses
@@ -26,6 +27,9 @@ def motion_points(bench: Workbench, is_by_line: bool, with_others: bool) -> np.n
             points["value"][:, 3] = bench.results[index].figures.shot_residuals
         if score is not None and score.poses is not None:
             points["truth"][:, :3] = score.poses
+        if compared in bench.kept and (other := bench.kept[compared].motion.get(index)):
+            offset = compose(invert(other.poses), motion.poses).mean(0)  # it may count from another pose
+            points["compared"][:, :3] = compose(other.poses, offset)
         if is_by_line and scan:
             readouts = scan.image_readouts(index)
             points = points[readouts["shot"]]

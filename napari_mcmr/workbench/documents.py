@@ -100,8 +100,8 @@ def _open_result(folder: Path) -> Document:
         settings=settings,
         results=result.slices,
     )
-    if (folder / "edits.json").is_file():
-        document = replace(document, **_read_edits(folder / "edits.json"))
+    if result.edits is not None:
+        document = replace(document, **_decode_edits(result.edits))
     else:  # motion.csv is all there is, and it has been through the filters already
         estimates = {index: Estimate(motion, is_trusted=True) for index, motion in result.motion.items()}
         document = replace(
@@ -117,17 +117,17 @@ def _open_result(folder: Path) -> Document:
         return document
 
 
-def write_edits(path: Path, estimates: dict[int, Estimate], edits: Edits) -> None:
+def encode_edits(estimates: dict[int, Estimate], edits: Edits) -> bytes:
     stored = {
         index: motion_to_json(estimate.motion) | {"is_trusted": estimate.is_trusted}
         for index, estimate in estimates.items()
     }
-    path.write_text(json.dumps({"estimates": stored, "edits": edits.to_json()}), encoding="utf-8")
+    return json.dumps({"estimates": stored, "edits": edits.to_json()}).encode()
 
 
-def _read_edits(path: Path) -> dict[str, Any]:
+def _decode_edits(text: bytes) -> dict[str, Any]:
     try:
-        stored = json.loads(path.read_bytes())
+        stored = json.loads(text)
         estimates = {
             int(index): Estimate(
                 Motion(entry["times"], entry["poses"], entry["weights"]), entry["is_trusted"]
@@ -137,5 +137,5 @@ def _read_edits(path: Path) -> dict[str, Any]:
         return {"estimates": estimates, "edits": Edits.from_json(stored["edits"])}
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(
-            f"{path.name} is damaged ({error}); remove it to open the result without its edits."
+            f"edits.json is damaged ({error}); remove it to open the result without its edits."
         ) from None

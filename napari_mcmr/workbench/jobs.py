@@ -19,7 +19,7 @@ from napari_mcmr.pipeline import Pipeline, prior_for, slice_order, waves
 from napari_mcmr.result import Result
 from napari_mcmr.rigid.timeline import Prior, align
 from napari_mcmr.settings import Exports, Settings
-from napari_mcmr.workbench.documents import Document, write_edits
+from napari_mcmr.workbench.documents import Document, encode_edits
 from napari_mcmr.workbench.edits import Edits
 from napari_mcmr.workbench.runner import Job, Update
 
@@ -184,6 +184,7 @@ class Jobs:
         check_target(folder, overwrite)
         yield from self.correct(stale)
         yield partial(self.receiver.take_progress, 1.0, "Saving")
+        has_motion = request.estimates or request.edits.bases
         patient = document.scan.patient if document.scan else {}
         result = Result(
             document.geometry,
@@ -192,11 +193,10 @@ class Jobs:
             results | self.finished,
             patient,
             document.fingerprint,
+            encode_edits(request.estimates, request.edits) if has_motion else None,
         )
         with whole_folder(folder, overwrite) as draft:
             result.write(draft, exports)
-            if request.estimates or request.edits.bases:
-                write_edits(draft / "edits.json", request.estimates, request.edits)
             yield None  # a cancel up to here leaves nothing behind
         if document.path and document.scan:
             locations.remember_scan(document.scan, document.path)

@@ -17,13 +17,13 @@ from napari_mcmr.numerics.devices import choose_device
 from napari_mcmr.outcome import Estimate, SliceResult
 from napari_mcmr.pipeline import Pipeline, check_method, slice_order
 from napari_mcmr.scan import Scan
-from napari_mcmr.settings import Exports, Settings
+from napari_mcmr.settings import Exports, FilterSettings, Settings
 from napari_mcmr.workbench.documents import Document
 from napari_mcmr.workbench.edits import Edits, Fill, Shot
-from napari_mcmr.workbench.exports import Rows, export_table, figure_rows, name_of
 from napari_mcmr.workbench.history import History, State
 from napari_mcmr.workbench.jobs import Jobs, Request
 from napari_mcmr.workbench.runner import Job, Runner, run_now
+from napari_mcmr.workbench.snapshots import Snapshot, export_table, name_of
 from napari_mcmr.workbench.stacks import Stacks
 
 Topic = Literal["images", "motion", "results", "settings", "selection", "slice", "stacks", "sweep"]
@@ -55,8 +55,7 @@ class Workbench:
         self.stacks = Stacks(document.geometry, document.protocol.frames)
         self.results: dict[int, SliceResult] = {}
         self.scores: dict[int, Score] = {}
-        self.kept: dict[str, Rows] = {}
-        """The figures of each snapshot."""
+        self.kept: dict[str, Snapshot] = {}
         self.sweep: Sweep | None = None
         self.draft_motion: dict[int, Motion] = {}
         """The motion of the slice that is being estimated."""
@@ -116,8 +115,9 @@ class Workbench:
         return self._task if self._runner.is_busy and self._task != "warming" else None
 
     @property
-    def has_unsaved_edits(self) -> bool:
-        return self.state != self._saved or self.task == "saving"
+    def has_unsaved_work(self) -> bool:
+        has_snapshots = any(name.startswith("snapshot") for name in self.kept)
+        return self.state != self._saved or self.task == "saving" or has_snapshots
 
     # Running
 
@@ -210,6 +210,8 @@ class Workbench:
         if index != self.slice and index in range(self.document.geometry.slices):
             self.slice = index
             self._changed.add("slice")
+            if all(own != index for own, _ in self.selection):  # an edit must not land out of sight
+                self.select(set())
             if index not in self.stacks.loaded and self.task in (None, "reading") and self._pipeline:
                 self._start("reading", self._jobs().load(self._blank_slices()), _DEBOUNCE_S)
 
@@ -273,10 +275,10 @@ class Workbench:
         self._recipes.pop(self.slice, None)
         self._rerun()
 
-    def _edit(self, edits: Edits, gesture: object = None) -> None:
+    def _edit(self, edits: Edits, gesture: object = None, **changes: Any) -> None:
         if self.settings.motion.method == "sense":
             raise InputError("The method sense has no motion to edit; choose joint.")
-        self._commit(State(self.settings, edits), gesture)
+        self._commit(State(self.settings.replace(**changes), edits), gesture)
 
     def _applied(self, index: int) -> Motion:
         if (motion := self.request.motion(index)) is None:
@@ -294,6 +296,9 @@ class Workbench:
 
     def set_value(self, shots: set[Shot], axis: int, value: float) -> None:
         """Set the rotation (axis 0), the read shift (1) or the phase shift (2)."""
+        if any(self.state.edits.weights.get(shot) == 0 for shot in shots):
+            self._changed.add("selection")
+            raise InputError("A rejected shot follows its neighbours; restore it to give it a pose.")
         limit = self.document.geometry.largest_pose[axis]
         value = min(max(value, -limit), limit)
         poses = {
@@ -315,8 +320,9 @@ class Workbench:
         self._edit(replace(self.state.edits, reference=tuple(self.state.edits.uncounted(pose))))
 
     def reset(self) -> None:
-        """Drop all edits. It can be undone."""
-        self._commit(State(self.settings.replace(excluded_frames=()), Edits()))
+        """Drop all edits, and the smoothing. It can be undone."""
+        usual = Settings().replace(method=self.settings.motion.method).filter
+        self._commit(State(self.settings.replace(excluded_frames=(), **dict(usual)), Edits()))
 
     def estimate_again(self) -> None:
         """Estimate the visible slice's motion anew, from the edited motion."""
@@ -327,7 +333,8 @@ class Workbench:
     def import_motion(self, path: Path) -> None:
         motions = read_motion(path, self.scan)
         self._is_live = True
-        self._edit(self.state.edits.based_on(motions))
+        is_whole = len(motions) == self.document.geometry.slices  # it is then applied as it is
+        self._edit(self.state.edits.based_on(motions), **dict(FilterSettings()) if is_whole else {})
 
     def export_motion(self, path: Path) -> None:
         self._applied(self.slice)
@@ -344,14 +351,23 @@ class Workbench:
     def keep_snapshot(self) -> str:
         results = self._current_results()
         name = self.stacks.keep(name_of(self.settings), {n: part.corrected for n, part in results.items()})
-        self.kept[name] = figure_rows(results, self.scores)
+        self.kept[name] = Snapshot.of(results, self.scores)
         self._changed.add("stacks")
+        if len(results) < (slices := self.document.geometry.slices):
+            self.messages.append(f"Kept {len(results)} of {slices} slices; press Correct first to keep all.")
         return name
 
+    def compared(self) -> dict[str, Snapshot]:
+        """The snapshots and then, unless it is one of them, the present result."""
+        present = Snapshot.of(self._current_results(), self.scores)
+        return self.kept | ({} if present in self.kept.values() else {"corrected": present})
+
+    def title(self, name: str) -> str:
+        """What a stack is called in an export."""
+        return f"{name}: {name_of(self.settings)}" if name == "corrected" else name
+
     def export_figures(self, path: Path) -> None:
-        """Each slice's figures, for every snapshot and for the present images."""
-        present = figure_rows(self._current_results(), self.scores)
-        export_table(path, self.kept | {f"corrected: {name_of(self.settings)}": present})
+        export_table(path, {self.title(name): snapshot for name, snapshot in self.compared().items()})
         self.messages.append(f"Wrote {path.name}.")
 
     # What jobs hand in

@@ -48,8 +48,16 @@ def test_a_study_is_ranked_and_a_rerun_does_only_what_changed(mcmr, study):
     assert "=cut &amp; torn" in page
     assert 'href="./t2-2/report.html"' in page
 
+    assert not any("anna" in path.read_text(encoding="utf-8") for path in output.glob("*.*"))
+
+    said = mcmr("batch", study / "ben", "-o", output, "--paths")  # a part of the study forgets nothing
+    assert f"Failed: =cut & torn ({study / '=cut & torn.h5'})" in said
+    rows = list(csv.DictReader((output / "index.csv").read_text(encoding="utf-8").splitlines()))
+    assert [row["file"] for row in rows[1:]] == [str(study / name / "t2.h5") for name in ("anna", "ben")]
+
     (study / "=cut & torn.h5").unlink()
     assert "0 done, 2 already there, 0 failed" in mcmr("batch", study, "-o", output)
+    assert "torn" not in (output / "index.html").read_text(encoding="utf-8")
     assert due(study, strength=2) == ["t2", "t2-2"]
     os.utime(study / "ben/t2.h5", (1, 1))
     assert due(study) == ["t2-2"]

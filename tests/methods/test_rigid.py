@@ -3,13 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from napari_mcmr import InputError, Motion, correct, read
+from napari_mcmr import InputError, Motion, Result, correct, read
+from napari_mcmr.coils.prepare import prepare
 from napari_mcmr.evaluation.truth import score
 from napari_mcmr.quality import psnr
+from napari_mcmr.rigid.turns import find_turns
+from napari_mcmr.settings import CoilSettings
 from napari_mcmr.simulate.recipes import TseRecipe
 from napari_mcmr.simulate.tse import add_motion, simulate_tse
 
-from helpers import difference, pose_error
+from helpers import CPU, difference, pose_error
 
 
 def simulate(**recipe):
@@ -36,6 +39,23 @@ def test_motion_is_found_and_removed(recipe):
     assert pose_error(part.motion.poses, truth.motion[0].poses) < 0.06
     assert marks.psnr > psnr(np.abs(part.uncorrected), marks.image) + 8
     assert part.figures.verdict == "corrected"
+
+
+@pytest.mark.parametrize("seed", [10, 13])
+def test_turns_of_fifteen_degrees_and_more_are_found(seed):
+    truth = simulate(severity=9, events=4, seed=seed)
+    true, part = truth.motion[0].poses, correct(truth.scan).slices[0]
+    assert np.ptp(true[:, 0]) > 14
+    assert np.std(find_turns(prepare(truth.scan, 0, CoilSettings(), CPU)) - true[:, 0]) < 0.6
+    is_kept = part.motion.weights > 0
+    assert pose_error(part.motion.poses[is_kept], true[is_kept]) < 0.06
+    assert part.figures.verdict == "corrected"
+
+
+def test_wrong_motion_or_wide_gaps_are_not_called_corrected(head):
+    true = head.motion[1]
+    for motion in (replace(true, poses=0.2 * true.poses), replace(true, weights=np.arange(8) >= 3)):
+        assert correct(head.scan, motion={1: motion}, slices=[1]).figures[0].verdict == "motion remains"
 
 
 def test_all_slices_share_one_head_pose(head, head_result):
@@ -122,8 +142,24 @@ def test_the_saved_motion_gives_the_saved_image(head_file, head_result, tmp_path
 def test_an_estimator_of_ones_own_is_applied_or_told_what_is_wrong(head):
     result = correct(head.scan, motion=lambda scan, index: head.motion[index].poses)
     assert result.motion == head.motion
-    with pytest.raises(InputError, match="each of its 8 shots"):
-        correct(head.scan, motion=lambda scan, index: np.zeros((3, 8)))
+    for motion, complaint in (
+        (lambda *_: np.zeros((3, 8)), "each of its 8 shots"),
+        (lambda *_: np.full((8, 3), 1e4), "more than 90°"),
+        (lambda _, index: replace(head.motion[index], weights=np.zeros(8)), "not all 0"),
+        (np.zeros((8, 3)), "a dict of poses"),
+    ):
+        with pytest.raises(InputError, match=complaint):
+            correct(head.scan, motion=motion)
+
+
+def test_given_motion_is_filtered_only_when_that_is_asked_for(head_file, tmp_path, mcmr):
+    given = ["--motion", head_file.with_suffix(".motion.csv"), "--slices", 1]
+    mcmr("correct", head_file, "-o", tmp_path / "flat", *given, "--flatten", 5)
+    saved = tmp_path / "flat/settings.toml"
+    mcmr("correct", head_file, "-o", tmp_path / "plain", *given, "--settings", saved)
+    flat, plain = (Result.load(tmp_path / name).motion[1].poses for name in ("flat", "plain"))
+    assert flat.std(0).sum() < 0.5 * plain.std(0).sum()
+    assert "is a result" in mcmr("correct", tmp_path / "flat", "-o", tmp_path / "again", status=2)
 
 
 def test_motion_added_to_a_still_scan_is_found_again():

@@ -113,15 +113,16 @@ def test_a_cine_is_tuned_and_a_frame_excluded(at_heart, heart_file):
 
 
 def test_the_saved_folder_is_the_project_and_the_command_reproduces_it(
-    at_head, head_file, tmp_path, pick, mcmr
+    at_head, head_file, tmp_path, pick, mcmr, answer
 ):
     user, folder = at_head, pick(tmp_path / "project")
     user.click_shot(2).click("Reject").type("flatten", 0.1).type("strength", 2)
     user.click("Also save").click("dicom").click("Save result")
     state, images = user.bench.state, user.layers["corrected"].data.copy()
-    assert not user.bench.has_unsaved_edits
+    assert not user.bench.has_unsaved_work
     assert len(list(folder.glob("dicom/corrected/*.dcm"))) == 3
 
+    Result.load(folder).save(folder, overwrite=True, dicom=True)
     user.open(folder)
     assert (user.bench.state, user.bench.document.path) == (state, head_file)
     assert np.array_equal(user.layers["corrected"].data, images)
@@ -132,6 +133,33 @@ def test_the_saved_folder_is_the_project_and_the_command_reproduces_it(
     again = ["--settings", folder / "settings.toml", "--motion", folder / "motion.csv"]
     mcmr("correct", head_file, "-o", tmp_path / "again", *again)
     assert difference(Result.load(tmp_path / "again").corrected, Result.load(folder).corrected) < 1e-4
+
+    asked = answer(True)
+    user.click("Save result")
+    assert "Save into project again?" in asked[0]
+    assert Result.load(folder).motion[1].weights.all()
+    assert len(list(folder.glob("dicom/corrected/*.dcm"))) == 3
+
+
+def test_an_edit_never_lands_out_of_sight(at_head, told):
+    at_head.click_shot(2).click("Reject").type("pose 0", 3)
+    assert "restore it" in told()
+    assert not at_head.bench.state.edits.poses
+    at_head.viewer.dims.set_current_step(0, 0)
+    assert not at_head.settle().find("Restore").isEnabled()
+
+
+def test_the_worst_slice_is_one_click_away(at_head, told):
+    at_head.click_shot(2).type("pose 0", 9).viewer.dims.set_current_step(0, 0)
+    assert at_head.settle().click("Worst slice").bench.slice == 1
+    assert "Worst slice: 1" in told()
+
+
+def test_smoothed_motion_comes_back_from_its_table_unchanged(at_head, tmp_path, pick):
+    pick(tmp_path / "motion.csv")
+    smoothed = motion(at_head.type("flatten", 0.5).click("Export"))
+    assert motion(at_head.click("Import")) == smoothed
+    assert at_head.click("Undo").click("Reset").bench.settings.filter.flatten == 0
 
 
 def test_a_result_opens_without_its_raw_file(user, head_result, head_file, tmp_path, pick, told, monkeypatch):

@@ -2,6 +2,7 @@ import csv
 
 import numpy as np
 import pytest
+from PIL import Image
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 
@@ -42,6 +43,8 @@ def test_a_snapshot_keeps_its_images(at_head):
     assert at_head.layers[0].name == "snapshot 1: joint, λ 1"
     assert np.array_equal(at_head.layers[0].data, kept)
     assert not np.array_equal(at_head.layers["corrected"].data, kept)
+    (plot := at_head.find("motion")).redraw()
+    assert plot.lines[0]["compared"].get_ydata() == pytest.approx(plot.lines[0]["own"].get_ydata(), abs=1e-3)
     assert at_head.click("Keep snapshot").layers[0].data.any((1, 2)).tolist() == [False, True, False]
 
 
@@ -140,3 +143,7 @@ def test_a_full_cine_is_undersampled_and_methods_are_compared(user, tmp_path, he
         "corrected: sense, lambda 1, flow none",
     ]
     assert float(rows[0]["psnr_db"]) > 28 > float(rows[2]["psnr_db"])
+    pick(path := tmp_path / "three.gif")
+    user.click("GIF")
+    with Image.open(path) as picture:
+        assert picture.width / picture.height == pytest.approx(3 * 340 / 280, rel=0.02)

@@ -48,7 +48,7 @@ def test_a_run_shows_live_warns_and_cancels_without_a_trace(user, head_file, end
 
 def test_a_late_result_never_lands_on_another_scan(user, head_file, heart_file, endless):
     user.open(head_file).click("Correct", settle=False).wait_for(lambda: endless[1])
-    old = weakref.ref(user.layers["corrected"].data)
+    old = [weakref.ref(part) for part in (user.layers["corrected"].data, user.bench)]
     user.viewer.open(heart_file, plugin="napari-mcmr")
     user.widget.poll()
     endless[0].set()
@@ -57,7 +57,7 @@ def test_a_late_result_never_lands_on_another_scan(user, head_file, heart_file, 
     for _ in range(3):
         QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
         gc.collect()
-    assert old() is None
+    assert [part() for part in old] == [None, None]
 
 
 def test_closing_during_a_run_leaves_no_thread(user, head_file, endless):
@@ -74,17 +74,24 @@ def test_an_unexpected_error_is_a_notification(user, head_file, told, monkeypatc
 
 
 def test_deleted_layers_come_back_and_the_users_own_stay(at_head, heart_file):
-    at_head.layers.clear()
+    at_head.viewer.dims.set_current_step(0, 0)
+    at_head.settle().layers.clear()
     at_head.type("strength", 2).click("Sampling").click("Correct")
+    assert (at_head.bench.slice, at_head.layers.selection.active.name) == (0, "corrected")
     assert [layer.name for layer in at_head.layers] == ["uncorrected", "corrected", "Sampling"]
     at_head.viewer.add_image(np.eye(5), name="mine")
     at_head.click("Undo").open(heart_file)
     assert [layer.name for layer in at_head.layers] == ["mine", "uncorrected", "corrected"]
 
 
-def test_closing_the_dock_keeps_the_edits(at_head):
-    bench = at_head.click_shot(2).click("Reject").bench
+def test_closing_the_dock_keeps_the_edits(at_head, answer):
+    bench, window, asked = at_head.click_shot(2).click("Reject").bench, at_head.widget.window(), answer(False)
+    window.hide()
+    window.show()
+    assert at_head.bench is bench
     at_head.viewer.window.remove_dock_widget(at_head.widget)
+    assert not window.close()
+    assert len(asked) == 1
     again = Driver(at_head.viewer).settle()
     assert again.bench is bench
     assert again.click("Undo").bench.results[1].motion.weights.all()
