@@ -100,7 +100,7 @@ def write_index(
         return {"file": str((source and (files.get(source) or recall(source))) or "")}
 
     own = {entry.folder.name: entry.stamp["source"] for entry in entries}
-    rows = [
+    rows: list[dict[str, Any]] = [
         _row(result, output) | file_of(own.get(folder.name) or read_stamp(folder).get("source"))
         for folder in sorted(output.glob("[!.]*/"))
         if folder.name not in problems

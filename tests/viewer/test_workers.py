@@ -54,6 +54,7 @@ def test_a_late_result_never_lands_on_another_scan(user, head_file, heart_file, 
     endless[0].set()
     user.wait_for(lambda: not any(thread.is_alive() for thread in endless[1]))
     assert not user.settle().layers["corrected"].data.any()
+    endless[1].clear()
     for _ in range(3):
         QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
         gc.collect()
