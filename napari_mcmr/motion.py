@@ -83,7 +83,7 @@ class Motion:
     @property
     def has_wide_gaps(self) -> bool:
         """Whether so many shots are rejected that the rest cannot be trusted to fit together."""
-        return bool((self.weights < 0.5).mean() >= 0.25)
+        return bool((self.weights < 0.5 * self.weights.max()).mean() >= 0.25)
 
     @property
     def extent_mm(self) -> float:

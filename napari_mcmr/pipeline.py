@@ -138,7 +138,8 @@ def correct(
             progress(sum(shares.values()) / len(order), f"Slice {index}: {preview.stage.lower()}")
 
     # A user's estimator may keep state from call to call, so it sees one slice at a time.
-    runner = SliceRunner(chosen, 1 if flow_estimator else slices_at_once(scan, chosen), report)
+    at_once = 1 if flow_estimator else min(slices_at_once(scan, chosen), len(order))
+    runner = SliceRunner(chosen, at_once, report)
     slices: dict[int, SliceResult] = {}
     for wave in waves(order) if scan.kind == "tse" and not motions else [order]:
         priors = {index: prior_for(scan, index, estimates) for index in wave}

@@ -59,7 +59,7 @@ class SliceRunner:
         return done
 
     def _together(self, work: Work[T], indices: Sequence[int], done: dict[int, T]) -> None:
-        workers, cores, stop = min(self.at_once, len(indices)), torch.get_num_threads(), threading.Event()
+        cores, stop, goal = torch.get_num_threads(), threading.Event(), len(done) + len(indices)
         latest: dict[int, Preview] = {}
 
         def one(index: int, report: Callable[[int, Preview], None]) -> None:
@@ -71,23 +71,29 @@ class SliceRunner:
                 done[index] = end.value
                 report(index, Preview("Done", 1.0))
 
+        def share_cores() -> None:
+            """The last slices take over the cores of those that are done."""
+            share = max(cores // min(self.at_once, goal - len(done) or 1), 1)
+            if torch.get_num_threads() != share:
+                torch.set_num_threads(share)
+
+        def note(index: int, preview: Preview) -> None:
+            latest[index] = Preview(preview.stage, preview.fraction)  # without the tensors behind its image
+            share_cores()
+
         def in_thread(index: int) -> None:
-            torch.set_num_threads(max(cores // workers, 1))
+            share_cores()
             is_gpu = self.device.type == "cuda"
             with torch.cuda.stream(torch.cuda.Stream(self.device)) if is_gpu else nullcontext():
-                one(
-                    index,
-                    lambda index, preview: latest.update({index: Preview(preview.stage, preview.fraction)}),
-                )
+                one(index, note)
 
-        if workers == 1:
+        if self.at_once == 1:
             for index in indices:
                 one(index, self.report)
             return
-        torch.linalg.eigh(
-            torch.eye(2, device=self.device)
-        )  # CUDA's solvers must not be loaded by two threads
-        pool = ThreadPoolExecutor(workers, "mcmr-slice")
+        # CUDA's solvers must not be loaded by two threads.
+        torch.linalg.eigh(torch.eye(2, device=self.device))
+        pool = ThreadPoolExecutor(self.at_once, "mcmr-slice")
         try:
             running = {pool.submit(in_thread, index) for index in indices}
             while running:  # progress is reported, and Ctrl-C felt, on the caller's thread

@@ -2,10 +2,12 @@
 
 import json
 import logging
+import os
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from napari_mcmr.batch.plan import STAMP, Entry
@@ -31,6 +33,12 @@ def _correct(entry: Entry, job: Job, device: str, threads: int | None, tag: str)
     except InputError as error:
         return str(error)
     return None
+
+
+def _without_folder(problem: str, path: Path) -> str:
+    """The problem goes into the index, and the folder of a scan often names the patient."""
+    folder = f"{path.parent}{os.sep}"
+    return problem.replace(folder, "").replace(repr(folder)[1:-1], "")
 
 
 def _local_size(scans: int, device: str, workers: int | None) -> tuple[int, int]:
@@ -93,7 +101,8 @@ def run(
                     problem = "Every worker that took this scan died, perhaps for want of memory."
                 except Exception as error:
                     problem = f"The correction failed: {type(error).__name__}: {error}"
-                yield futures.pop(future), problem  # once released, a result is never computed again
+                entry = futures.pop(future)  # once released, a result is never computed again
+                yield entry, problem and _without_folder(problem, entry.path)
     finally:
         for draft in entries[0].folder.parent.glob(f".mcmr-{tag}*"):  # what dead workers left
             shutil.rmtree(draft, ignore_errors=True)

@@ -71,9 +71,11 @@ def _all_failures(output: Path, entries: Sequence[Entry], problems: Mapping[str,
     earlier, tried = [], {entry.stamp["source"] for entry in entries}
     with suppress(OSError, ValueError, TypeError):
         earlier = [Failure(*stored) for stored in json.loads((output / _FAILED).read_bytes())]
-    failures = [
-        own for own in earlier if own.source not in tried and (path := recall(own.source)) and path.exists()
-    ]
+    failures = []
+    for own in earlier:
+        with suppress(OSError):
+            if own.source not in tried and (path := recall(own.source)) and path.exists():
+                failures.append(own)
     for entry in entries:
         if entry.folder.name in problems:
             failures.append(Failure(entry.folder.name, entry.stamp["source"], problems[entry.folder.name]))
@@ -99,15 +101,16 @@ def write_index(
     def file_of(source: str | None) -> dict[str, str]:
         return {"file": str((source and (files.get(source) or recall(source))) or "")}
 
-    own = {entry.folder.name: entry.stamp["source"] for entry in entries}
+    sources = {folder.name: read_stamp(folder).get("source") for folder in sorted(output.glob("[!.]*/"))}
+    sources |= {entry.folder.name: entry.stamp["source"] for entry in entries}
+    failures = _all_failures(output, entries, problems)
     rows: list[dict[str, Any]] = [
-        _row(result, output) | file_of(own.get(folder.name) or read_stamp(folder).get("source"))
-        for folder in sorted(output.glob("[!.]*/"))
-        if folder.name not in problems
-        for result in result_folders(folder)
+        _row(result, output) | file_of(source)
+        for name, source in sorted(sources.items())
+        if source not in {failure.source for failure in failures}
+        for result in result_folders(output / name)
     ]
-    for name, source, problem in _all_failures(output, entries, problems):
-        rows.append(_failure(name, problem) | file_of(source))
+    rows += [_failure(name, problem) | file_of(source) for name, source, problem in failures]
     rows.sort(key=lambda row: (_rank(row["verdict"]), -(row["motion_mm"] or 0)))
     write_table(output / "index.csv", _COLUMNS + ("file",) * shows_paths, rows)
     link = partial(quote, errors="surrogateescape")

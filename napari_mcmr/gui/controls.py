@@ -31,12 +31,14 @@ def notify(message: str | Exception) -> None:
     (show_info if isinstance(message, str) else show_error)(text.replace("<", "\N{FULLWIDTH LESS-THAN SIGN}"))
 
 
-def attempt(action: Callable[..., object], *arguments: Any, **options: Any) -> None:
-    """Do what the user asked for, or tell them why not."""
+def attempt(action: Callable[..., object], *arguments: Any, **options: Any) -> bool:
+    """Do what the user asked for, or tell them why not. Says whether it was done."""
     try:
         action(*arguments, **options)
     except InputError as error:
         notify(error)
+        return False
+    return True
 
 
 def button(text: str, tip: str, action: Callable[[], object]) -> QPushButton:

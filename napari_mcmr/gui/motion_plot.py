@@ -131,7 +131,8 @@ class MotionPlot(Plot):
             self.draw_idle()
         elif number < 3 and abs(event.y - self._press.y) > _DRAG_PX * self.device_pixel_ratio:
             self._press.y = np.inf  # from here on every move counts
-            attempt(self.bench.set_value, {self._held}, number, float(y))
+            if not attempt(self.bench.set_value, {self._held}, number, float(y)):
+                self._press = self._held = None  # one refusal is enough
             self.redraw()
 
     def _on_release(self, event: Any) -> None:

@@ -49,7 +49,7 @@ class SavePanel(QWidget):
         ask_for_target(self, "Save", self._save, next(name for name in names if not name.exists()))
 
     def _save(self, folder: Path) -> None:
-        if is_result(folder.parent):
+        if is_result(folder.parent) and folder.name.startswith(folder.parent.name):
             folder = folder.parent  # the dialog went into it
         if not is_result(folder) or confirm(self, f"Replace the result in {folder.name}?"):
             self._write(folder)

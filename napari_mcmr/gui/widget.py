@@ -61,7 +61,9 @@ class WorkbenchWidget(QWidget):
         self.welcome.hide()
         self.layout().addWidget(panel, 1)
         if self._guard is None:
-            self._guard = self.window().findChild(CloseGuard) or CloseGuard(self.window(), self.viewer)
+            window = self.window()
+            window = window.parentWidget() or window  # a floating dock is a window of its own
+            self._guard = window.findChild(CloseGuard) or CloseGuard(window, self.viewer)
             self._guard.closed.connect(self._shut_down)
         self._guard.bench = bench
         atexit.register(self._shut_down)  # a script may end with the window open, and Qt would go first

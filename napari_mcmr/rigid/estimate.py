@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from napari_mcmr.coils.prepare import SliceData
-from napari_mcmr.motion import Motion, displacement_mm
+from napari_mcmr.motion import Motion, compose, displacement_mm, invert
 from napari_mcmr.numerics.filters import power
 from napari_mcmr.outcome import Estimate, Preview
 from napari_mcmr.quality import entropy
@@ -26,7 +26,7 @@ _LEAST_EXPLAINED = 0.15
 _LEAST_SHARPENING = 0.002
 _OPEN_MM = 4.0
 """A shot whose pose the timeline knows no better than this may have started too far off."""
-_MOST_DISAGREEMENT_DEG = 2.0
+_MOST_DISAGREEMENT_DEG, _SAME_FIT_MM = 2.0, 1.0
 _CLEARLY_BETTER, _BY_CHANCE = 0.5, 0.04
 
 
@@ -38,13 +38,7 @@ def estimate(
     fit = Fit(data, still_image, start, prior, settings.reject)
     yield from fit.refine(coarse, middle)
     if len(start.times) <= MOST_SHOTS and _may_be_stuck(fit):
-        turned = replace(start, poses=np.outer(find_turns(data), [1, 0, 0]))
-        unaided = replace(Prior.blind(len(start.times)), is_rejected=prior.is_rejected)
-        other = Fit(data, still_image, turned, unaided, settings.reject)
-        yield from other.refine(*wide_passes(len(start.times)), coarse, middle)
-        # Wrong rotations fit a round object as well as the right ones, or by chance a little better.
-        if fit.misfit() - other.misfit() > _CLEARLY_BETTER + _BY_CHANCE * len(start.times):
-            fit = other
+        fit = yield from _second_opinion(fit)
     if held := _held_still(data, fit.level, fit.state, _aligned(fit.motion, prior), prior):
         return held
     yield from fit.refine(fine)
@@ -60,6 +54,22 @@ def _may_be_stuck(fit: Fit) -> bool:
         return True
     turns = fit.motion.poses[:, 0]
     return bool(is_open.any() and np.std(find_turns(fit.data) - turns) > _MOST_DISAGREEMENT_DEG)
+
+
+def _second_opinion(fit: Fit) -> Generator[Preview, None, Fit]:
+    """A fit that starts from `find_turns`, if that is clearly better, and otherwise the first."""
+    first, shots = fit.motion, len(fit.motion.times)
+    turned = replace(first, poses=np.outer(find_turns(fit.data), [1, 0, 0]))
+    unaided = replace(Prior.blind(shots), is_rejected=fit.prior.is_rejected)
+    other = Fit(fit.data, fit.still_image, turned, unaided, fit.may_reject)
+    coarse, middle, _ = passes(fit.data.grid, shots)
+    yield from other.refine(*wide_passes(shots), coarse)
+    apart = replace(first, poses=compose(invert(first.poses), other.motion.poses)).extent_mm
+    if apart < _SAME_FIT_MM and (other.motion.weights[first.weights < 1] < 1).all():
+        return fit
+    yield from other.refine(middle)
+    # Wrong rotations fit a round object as well as the right ones, or by chance a little better.
+    return other if fit.misfit() - other.misfit() > _CLEARLY_BETTER + _BY_CHANCE * shots else fit
 
 
 def _aligned(motion: Motion, prior: Prior) -> Motion:
@@ -92,7 +102,9 @@ def _held_still(data: SliceData, level: Level, state: State, motion: Motion, pri
     """Do no harm: one pose throughout, if the motion is too small to matter or explains too little."""
     least_mm = _LEAST_MOTION_PX * data.pixel_mm
     is_small = motion.extent_mm < least_mm
-    if not is_small and _explains_more(level, state, not prior.is_blind, data.is_order_known):
+    if not is_small and (
+        prior.confirms(motion) or _explains_more(level, state, not prior.is_blind, data.is_order_known)
+    ):
         return None
     pose = typical_pose(motion.poses if is_small else prior.poses, motion.weights)
     held = Motion.still(motion.times, pose * (displacement_mm(pose) > least_mm))

@@ -50,7 +50,7 @@ def passes(grid: tuple[int, int], shots: int) -> list[Pass]:
     finest = _size(max(96, grid[0] / 4)), _size(max(160, 5 * shots, 3 * grid[1] / 8))
     return [
         Pass((40, _size(max(80, 2.5 * shots))), 12, 0.25, 5, 10, STIFF, 0.15),
-        Pass((48, _size(max(160, 4 * shots))), 6, 0.2, 10, 16, 10 * SUPPLE, 0.3),
+        Pass((48, _size(max(160, 4 * shots))), 6, 0.35, 10, 16, 10 * SUPPLE, 0.3),
         Pass(finest, 2, 0.07, 4, 15, SUPPLE, 0.5),
     ]
 

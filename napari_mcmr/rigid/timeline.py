@@ -53,6 +53,13 @@ class Prior:
             spread_mm=np.where(self.is_steady, _FIXED_MM, self.spread_mm),
         )
 
+    def confirms(self, motion: Motion) -> bool:
+        """Whether other slices saw the same movements at most of these shots, so that they are real."""
+        seen = replace(motion, weights=motion.weights * self.is_steady)
+        if seen.weights.mean() < 0.5:
+            return False
+        return replace(seen, poses=motion.poses - self.poses).extent_mm < 0.4 * seen.extent_mm
+
     @property
     def is_blind(self) -> bool:
         return bool((self.spread_mm >= _UNKNOWN_MM).all())

@@ -27,7 +27,8 @@ def motion_points(bench: Workbench, is_by_line: bool, with_others: bool, compare
             points["value"][:, 3] = bench.results[index].figures.shot_residuals
         if score is not None and score.poses is not None:
             points["truth"][:, :3] = score.poses
-        if compared in bench.kept and (other := bench.kept[compared].motion.get(index)):
+        other = bench.kept[compared].motion.get(index) if compared in bench.kept else None
+        if other and len(other.times) == len(motion.times):
             offset = compose(invert(other.poses), motion.poses).mean(0)  # it may count from another pose
             points["compared"][:, :3] = compose(other.poses, offset)
         if is_by_line and scan:

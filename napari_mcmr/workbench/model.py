@@ -321,8 +321,7 @@ class Workbench:
 
     def reset(self) -> None:
         """Drop all edits, and the smoothing. It can be undone."""
-        usual = Settings().replace(method=self.settings.motion.method).filter
-        self._commit(State(self.settings.replace(excluded_frames=(), **dict(usual)), Edits()))
+        self._commit(State(self.settings.replace(excluded_frames=(), **dict(FilterSettings())), Edits()))
 
     def estimate_again(self) -> None:
         """Estimate the visible slice's motion anew, from the edited motion."""

@@ -69,6 +69,14 @@ def test_a_study_is_ranked_and_a_rerun_does_only_what_changed(mcmr, study):
     assert "T2-4" not in due(study.with_name("moved"))
 
 
+def test_a_problem_does_not_name_the_patients_folder(mcmr, tmp_path):
+    (tmp_path / "Smith").mkdir()
+    (tmp_path / "Smith/t2.h5").touch()
+    mcmr("batch", tmp_path / "Smith", "-o", tmp_path / "out", status=2)
+    texts = [path.read_text(encoding="utf-8") for path in (tmp_path / "out").iterdir()]
+    assert [("t2.h5 is empty" in text, "Smith" in text) for text in texts] == [(True, False)] * 3
+
+
 def test_a_local_cluster_listens_on_loopback_alone():
     with cluster._client(None, 1):
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]

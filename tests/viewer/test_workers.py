@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from napari.utils.notifications import notification_manager
-from qtpy.QtCore import QEvent
+from qtpy.QtCore import QEvent, QEventLoop, QTimer
 from qtpy.QtWidgets import QApplication
 
 from napari_mcmr.outcome import Preview
@@ -57,6 +57,8 @@ def test_a_late_result_never_lands_on_another_scan(user, head_file, heart_file, 
     endless[1].clear()
     for _ in range(3):
         QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+        QTimer.singleShot(100, (loop := QEventLoop()).quit)
+        loop.exec()
         gc.collect()
     assert [part() for part in old] == [None, None]
 
