@@ -62,10 +62,13 @@ def measure(path):
     widget = viewer.window.add_plugin_dock_widget("napari-mcmr", "Workbench")[1]
     pause(1)
     heading("Viewer")
-    start = time.perf_counter()
+    start, painted = time.perf_counter(), []
+    canvas = widget.window().findChild(QOpenGLWidget)
+    canvas.frameSwapped.connect(lambda: len(viewer.layers) and painted.append(time.perf_counter()))
     viewer.open(path, plugin="napari-mcmr")
-    row("Open to first picture", time.perf_counter() - start)
-    row("Open to the whole workbench", seconds_until(lambda: widget.bench, start))
+    whole = seconds_until(lambda: widget.bench and painted, start)
+    row("Open to first picture", painted[0] - start)
+    row("Open to the whole workbench", whole)
     bench = widget.bench
     pause(1)
 

@@ -43,6 +43,7 @@ class WorkbenchWidget(QWidget):
                 layer in self.viewer.layers
                 and (sent := layer.metadata.get(TAG, self.bench)) is not self.bench
             ):
+                self.window().repaint()  # its picture shows while the panels are built
                 for other in [other for other in self.viewer.layers if other.metadata.get(TAG) is sent]:
                     self.viewer.layers.remove(other)
                     del other.metadata[TAG]

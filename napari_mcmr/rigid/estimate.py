@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from napari_mcmr.coils.prepare import SliceData
+from napari_mcmr.coils.sense import Sense
 from napari_mcmr.motion import Motion, compose, displacement_mm, invert
 from napari_mcmr.numerics.filters import power
 from napari_mcmr.outcome import Estimate, Preview
@@ -26,6 +27,8 @@ _LEAST_EXPLAINED = 0.15
 _LEAST_SHARPENING = 0.002
 _OPEN_MM = 4.0
 """A shot whose pose the timeline knows no better than this may have started too far off."""
+_LARGE_MISFIT = 0.12
+"""Any large movement leaves more than this share of the signal unexplained by a still head."""
 _MOST_DISAGREEMENT_DEG, _SAME_FIT_MM = 2.0, 1.0
 _CLEARLY_BETTER, _BY_CHANCE = 0.5, 0.04
 
@@ -50,10 +53,13 @@ def estimate(
 def _may_be_stuck(fit: Fit) -> bool:
     """After a large movement, the shots before and after it can each settle on a head of their own."""
     is_open = (fit.prior.spread_mm > _OPEN_MM) & np.logical_not(fit.prior.is_rejected)
-    if (fit.state.weights[is_open] < 1).any():
-        return True
-    turns = fit.motion.poses[:, 0]
-    return bool(is_open.any() and np.std(find_turns(fit.data) - turns) > _MOST_DISAGREEMENT_DEG)
+    if not is_open.any():
+        return False
+    still_misfit = float(Sense(fit.data).residuals(fit.still_image[None, None]).mean())
+    return fit.data.unexplained(still_misfit) > _LARGE_MISFIT and bool(
+        (fit.state.weights[is_open] < 1).any()
+        or np.std(find_turns(fit.data) - fit.motion.poses[:, 0]) > _MOST_DISAGREEMENT_DEG
+    )
 
 
 def _second_opinion(fit: Fit) -> Generator[Preview, None, Fit]:
