@@ -104,10 +104,11 @@ def write_index(
     sources = {folder.name: read_stamp(folder).get("source") for folder in sorted(output.glob("[!.]*/"))}
     sources |= {entry.folder.name: entry.stamp["source"] for entry in entries}
     failures = _all_failures(output, entries, problems)
+    failed = {failure.source for failure in failures}
     rows: list[dict[str, Any]] = [
         _row(result, output) | file_of(source)
         for name, source in sorted(sources.items())
-        if source not in {failure.source for failure in failures}
+        if source not in failed
         for result in result_folders(output / name)
     ]
     rows += [_failure(name, problem) | file_of(source) for name, source, problem in failures]

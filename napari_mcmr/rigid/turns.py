@@ -5,7 +5,6 @@ against each other cross, and their magnitudes agree there only at the right ang
 """
 
 import numpy as np
-from scipy import ndimage
 
 from napari_mcmr.coils.prepare import SliceData
 from napari_mcmr.numerics.filters import power
@@ -46,6 +45,8 @@ def _climb(agreement: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
 
 def _polar_texture(data: SliceData) -> np.ndarray:
     """[shot, radius, degree]: the fine pattern of the log magnitude, near each shot's lines."""
+    from scipy import ndimage  # few scans need it, and every start would pay
+
     logs = power(to_kspace(data.samples, [-1])).sum(1).log1p().cpu().numpy()
     lines, shots, stretch = data.readouts["line"], data.readouts["shot"], data.fov_mm[0] / data.fov_mm[1]
     reads = np.arange(data.grid[0]) - data.grid[0] // 2
