@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from napari_mcmr.training.loop import train
-from napari_mcmr.training.recipes import PRESETS
-from napari_mcmr.training.tasks import make_task
+from napari_mcmr.research.training.loop import train
+from napari_mcmr.research.training.recipes import PRESETS
+from napari_mcmr.research.training.tasks import make_task
 
 VARIANTS = {
     "The paper's input": {"physics": "none"},

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from napari_mcmr.simulate.cine import simulate_cine
-from napari_mcmr.simulate.recipes import CineRecipe, TseRecipe
-from napari_mcmr.simulate.tse import simulate_tse
+from napari_mcmr.research.simulate.cine import simulate_cine
+from napari_mcmr.research.simulate.recipes import CineRecipe, TseRecipe
+from napari_mcmr.research.simulate.tse import simulate_tse
 
-MCMR = [sys.executable, "-c", "from napari_mcmr.cli import main; main()"]
+MCMR = [sys.executable, "-c", "from napari_mcmr.app.cli import main; main()"]
 
 # A child's peak memory starts from its parent's, so a small process stands between.
 _WATCHER = (

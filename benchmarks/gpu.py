@@ -10,11 +10,11 @@ import torch
 from common import heading, machine, row, timed
 
 from napari_mcmr import correct
-from napari_mcmr.evaluation.truth import score
-from napari_mcmr.simulate.cine import simulate_cine
-from napari_mcmr.simulate.common import by_slice
-from napari_mcmr.simulate.recipes import CineRecipe, TseRecipe
-from napari_mcmr.simulate.tse import simulate_tse
+from napari_mcmr.research.evaluation.truth import score
+from napari_mcmr.research.simulate.cine import simulate_cine
+from napari_mcmr.research.simulate.common import by_slice
+from napari_mcmr.research.simulate.recipes import CineRecipe, TseRecipe
+from napari_mcmr.research.simulate.tse import simulate_tse
 
 
 def in_memory(scan):

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 
 from napari_mcmr import correct
-from napari_mcmr.evaluation.truth import score
-from napari_mcmr.simulate.recipes import TseRecipe
-from napari_mcmr.simulate.tse import simulate_tse
+from napari_mcmr.research.evaluation.truth import score
+from napari_mcmr.research.simulate.recipes import TseRecipe
+from napari_mcmr.research.simulate.tse import simulate_tse
 
 PROTOCOLS = ({"matrix": (128, 112), "coils": 8}, {"matrix": (128, 224), "coils": 12})
 GOOD_DB = 32

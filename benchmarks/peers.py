@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_mcmr.io.bart import write_cfl
-from napari_mcmr.simulate.physics import fit_centre, to_image, to_kspace
+from napari_mcmr.io.formats.bart import write_cfl
+from napari_mcmr.research.simulate.physics import fit_centre, to_image, to_kspace
 
 
 def white_kspace(scan, index):

@@ -21,15 +21,15 @@ import torch
 from common import heading, machine, make_scan, row, timed, timed_command
 
 import napari_mcmr
-from napari_mcmr.coils.prepare import prepare
-from napari_mcmr.coils.sense import Sense, first_image
-from napari_mcmr.evaluation.truth import score
-from napari_mcmr.io.bart import write_cfl
+from napari_mcmr.assessment.quality import psnr
+from napari_mcmr.calibration.prepare import prepare
+from napari_mcmr.data.settings import CoilSettings
+from napari_mcmr.io.formats.bart import write_cfl
+from napari_mcmr.methods.head.reconstruct import pose_problem
 from napari_mcmr.numerics.solver import finish
-from napari_mcmr.quality import psnr
-from napari_mcmr.rigid.operator import TAPS
-from napari_mcmr.rigid.reconstruct import pose_problem
-from napari_mcmr.settings import CoilSettings
+from napari_mcmr.operators.rigid import TAPS
+from napari_mcmr.operators.sense import Sense, first_image
+from napari_mcmr.research.evaluation.truth import score
 
 CPU = torch.device("cpu")
 TSE_CHOICES = {
@@ -185,6 +185,9 @@ if __name__ == "__main__":
             scans = {kind: make_scan(Path(name), kind, size, options.seed) for kind in ("tse", "cine")}
             print(f"\n{size}, seed {options.seed}; {machine()}")
             for truth, _ in scans.values():
-                print(*napari_mcmr.scan.describe(truth.scan.geometry, truth.scan.protocol).values(), sep="; ")
+                print(
+                    *napari_mcmr.data.scan.describe(truth.scan.geometry, truth.scan.protocol).values(),
+                    sep="; ",
+                )
             for part in options.parts:
                 parts[part](scans, Path(name))

@@ -16,9 +16,9 @@ from common import heading, row
 from qtpy.QtCore import QEvent, QEventLoop, QObject, QTimer
 from qtpy.QtWidgets import QOpenGLWidget
 
-import napari_mcmr.workbench.model  # noqa: F401
-from napari_mcmr.simulate.recipes import TseRecipe
-from napari_mcmr.simulate.tse import simulate_tse
+import napari_mcmr.app.workbench.model  # noqa: F401
+from napari_mcmr.research.simulate.recipes import TseRecipe
+from napari_mcmr.research.simulate.tse import simulate_tse
 
 
 class Stalls(QObject):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from napari_mcmr.cli import mcmr
-from napari_mcmr.settings import Settings
+from napari_mcmr.app.cli import mcmr
+from napari_mcmr.data.settings import Settings
 
 INTRODUCTION = """# Command line
 

@@ -9,15 +9,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from napari_mcmr.errors import InputError
-    from napari_mcmr.io.arrays import from_arrays
+    from napari_mcmr.app.notebook import view
+    from napari_mcmr.data.errors import InputError
+    from napari_mcmr.data.motion import Motion
+    from napari_mcmr.data.scan import Scan
+    from napari_mcmr.data.settings import Settings
+    from napari_mcmr.engine.pipeline import correct
+    from napari_mcmr.io.raw.arrays import from_arrays
     from napari_mcmr.io.reader import read, read_all
-    from napari_mcmr.motion import Motion
-    from napari_mcmr.notebook import view
-    from napari_mcmr.pipeline import correct
-    from napari_mcmr.result import Result
-    from napari_mcmr.scan import Scan
-    from napari_mcmr.settings import Settings
+    from napari_mcmr.io.results.result import Result
 
 __all__ = [
     "InputError",
@@ -33,16 +33,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "InputError": "errors",
-    "Motion": "motion",
-    "Result": "result",
-    "Scan": "scan",
-    "Settings": "settings",
-    "correct": "pipeline",
-    "from_arrays": "io.arrays",
+    "InputError": "data.errors",
+    "Motion": "data.motion",
+    "Result": "io.results.result",
+    "Scan": "data.scan",
+    "Settings": "data.settings",
+    "correct": "engine.pipeline",
+    "from_arrays": "io.raw.arrays",
     "read": "io.reader",
     "read_all": "io.reader",
-    "view": "notebook",
+    "view": "app.notebook",
 }
 
 

@@ -5,16 +5,16 @@ contributions:
   commands:
     - id: napari-mcmr.reader
       title: Open raw MRI data or a result
-      python_name: napari_mcmr.gui.plugin:get_reader
+      python_name: napari_mcmr.app.gui.plugin:get_reader
     - id: napari-mcmr.sample_tse
       title: Sample of a moving brain
-      python_name: napari_mcmr.gui.plugin:sample_tse
+      python_name: napari_mcmr.app.gui.plugin:sample_tse
     - id: napari-mcmr.sample_cine
       title: Sample of a beating heart
-      python_name: napari_mcmr.gui.plugin:sample_cine
+      python_name: napari_mcmr.app.gui.plugin:sample_cine
     - id: napari-mcmr.workbench
       title: Open the workbench
-      python_name: napari_mcmr.gui.plugin:WorkbenchWidget
+      python_name: napari_mcmr.app.gui.plugin:WorkbenchWidget
   readers:
     - command: napari-mcmr.reader
       accepts_directories: true

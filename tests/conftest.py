@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from napari_mcmr import correct, read
-from napari_mcmr.simulate.cine import simulate_cine
-from napari_mcmr.simulate.recipes import CineRecipe, TseRecipe
-from napari_mcmr.simulate.tse import simulate_tse
+from napari_mcmr.research.simulate.cine import simulate_cine
+from napari_mcmr.research.simulate.recipes import CineRecipe, TseRecipe
+from napari_mcmr.research.simulate.tse import simulate_tse
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores
     torch.set_num_threads(1)
@@ -68,7 +68,7 @@ def heart_result(heart_file):
 @pytest.fixture
 def mcmr(capsys):
     """Runs the command in this process, and gives its output. It must end with the expected status."""
-    from napari_mcmr.cli import run
+    from napari_mcmr.app.cli import run
 
     def command(*arguments, status=0):
         found = run([str(argument) for argument in arguments])

@@ -1,1 +1,1 @@
-"""Readers of raw data, and writers of what other tools read."""
+"""Everything that touches a file."""

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import platformdirs
 
+from napari_mcmr.data.scan import Scan
+from napari_mcmr.data.settings import ReadSettings
 from napari_mcmr.io.reader import fingerprint
-from napari_mcmr.scan import Scan
-from napari_mcmr.settings import ReadSettings
 
 
 def _note(mark: str) -> Path:

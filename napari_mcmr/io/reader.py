@@ -7,15 +7,15 @@ from typing import Any
 
 import h5py
 
-from napari_mcmr.errors import InputError
-from napari_mcmr.io import array_files, bart, mrd, twix
-from napari_mcmr.io.arrays import array_raw
-from napari_mcmr.io.assemble import assemble, damage_is_input_error
-from napari_mcmr.io.folders import is_result
-from napari_mcmr.io.hdf5 import open_hdf5
-from napari_mcmr.io.raw import Header, Raw
-from napari_mcmr.scan import Scan
-from napari_mcmr.settings import ReadSettings
+from napari_mcmr.data.errors import InputError
+from napari_mcmr.data.scan import Scan
+from napari_mcmr.data.settings import ReadSettings
+from napari_mcmr.io.files.folders import is_result
+from napari_mcmr.io.formats import array_files, bart, mrd, twix
+from napari_mcmr.io.formats.hdf5 import open_hdf5
+from napari_mcmr.io.raw.arrays import array_raw
+from napari_mcmr.io.raw.assemble import assemble, damage_is_input_error
+from napari_mcmr.io.raw.rows import Header, Raw
 
 _LAYOUTS = "ISMRMRD, Siemens twix, fastMRI, M4Raw, CMRxRecon, BART, or a .npy, .npz or .mat array"
 _IMAGES_ONLY = "This file holds finished images and no k-space; motion correction needs the raw data."

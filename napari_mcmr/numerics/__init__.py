@@ -1,1 +1,1 @@
-"""Fourier transforms, filters, penalties and the solver. They know nothing of MRI files or motion."""
+"""Fourier transforms, filters and solvers. They know nothing of MRI files or motion."""

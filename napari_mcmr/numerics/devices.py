@@ -2,7 +2,7 @@
 
 import torch
 
-from napari_mcmr.errors import InputError
+from napari_mcmr.data.errors import InputError
 
 
 def device_names() -> list[str]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from napari_mcmr.numerics.filters import dot
-from napari_mcmr.numerics.penalties import Linear, Penalty, tikhonov
+from napari_mcmr.operators.priors import Linear, Penalty, tikhonov
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from napari_mcmr.numerics.filters import dot, power
-from napari_mcmr.numerics.penalties import Linear
 from napari_mcmr.numerics.solver import Iterate, solve
+from napari_mcmr.operators.priors import Linear
 
 _TINY = torch.finfo(torch.float32).tiny
 

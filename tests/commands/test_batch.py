@@ -10,9 +10,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 from napari_mcmr import Result, Settings
-from napari_mcmr.batch import cluster
-from napari_mcmr.batch.plan import find_scans, plan
-from napari_mcmr.correct_file import Job
+from napari_mcmr.engine.batch import cluster
+from napari_mcmr.engine.batch.plan import find_scans, plan
+from napari_mcmr.engine.correct_file import Job
 
 from raw_files import RawFile
 

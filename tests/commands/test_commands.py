@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from napari_mcmr import Result, read
-from napari_mcmr.io.motion_table import read_motion
+from napari_mcmr.io.formats.motion_table import read_motion
 
 from helpers import difference
 
-MCMR = [sys.executable, "-c", "from napari_mcmr.cli import main; main()"]
+MCMR = [sys.executable, "-c", "from napari_mcmr.app.cli import main; main()"]
 
 
 def modules_after(code):
@@ -28,14 +28,18 @@ def modules_after(code):
 
 
 def test_importing_and_help_load_nothing_heavy():
-    loaded = modules_after("from napari_mcmr.cli import run; run(['--help']); run(['train', 'mosaik', '-h'])")
+    loaded = modules_after(
+        "from napari_mcmr.app.cli import run; run(['--help']); run(['train', 'mosaik', '-h'])"
+    )
     assert not loaded & {"torch", "napari", "qtpy", "PyQt5", "PyQt6", "matplotlib"}
 
 
 def test_info_needs_no_torch_and_correcting_no_qt(head_file, tmp_path):
-    assert "torch" not in modules_after(f"from napari_mcmr.cli import run; run(['info', {str(head_file)!r}])")
+    assert "torch" not in modules_after(
+        f"from napari_mcmr.app.cli import run; run(['info', {str(head_file)!r}])"
+    )
     arguments = ["correct", str(head_file), "-o", str(tmp_path), "--slices", "0"]
-    assert not modules_after(f"from napari_mcmr.cli import run; run({arguments})") & {
+    assert not modules_after(f"from napari_mcmr.app.cli import run; run({arguments})") & {
         "napari",
         "qtpy",
         "PyQt5",
@@ -123,7 +127,7 @@ def test_ctrl_c_leaves_nothing_behind(head_file, tmp_path):
 
 
 def test_view_names_the_extra_that_it_needs(mcmr, monkeypatch):
-    monkeypatch.setattr(sys.modules["napari_mcmr.cli.view"], "find_spec", lambda name: None)
+    monkeypatch.setattr(sys.modules["napari_mcmr.app.cli.view"], "find_spec", lambda name: None)
     assert "pyqt5" in mcmr("view", status=2)
 
 

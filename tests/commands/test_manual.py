@@ -9,9 +9,9 @@ import pytest
 
 import napari_mcmr
 from napari_mcmr import Result, correct, read
-from napari_mcmr.simulate.recipes import CineRecipe, TseRecipe
-from napari_mcmr.workbench.documents import open_path
-from napari_mcmr.workbench.model import Workbench
+from napari_mcmr.app.workbench.documents import open_path
+from napari_mcmr.app.workbench.model import Workbench
+from napari_mcmr.research.simulate.recipes import CineRecipe, TseRecipe
 
 from helpers import difference
 

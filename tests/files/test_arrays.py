@@ -4,7 +4,7 @@ import pytest
 from scipy.io import savemat
 
 from napari_mcmr import InputError, correct, from_arrays, read, read_all
-from napari_mcmr.simulate.cine import variable_density_mask
+from napari_mcmr.research.simulate.cine import variable_density_mask
 
 import raw_files as raw
 from helpers import difference, plain, pose_error

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from napari_mcmr import InputError, Settings
-from napari_mcmr.io.motion_table import read_motion, write_motion
+from napari_mcmr.io.formats.motion_table import read_motion, write_motion
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from scipy.io import savemat
 
 from napari_mcmr import InputError, correct, read
-from napari_mcmr.simulate.physics import move
+from napari_mcmr.research.simulate.physics import move
 
 import raw_files as raw
 from helpers import difference, pose_error

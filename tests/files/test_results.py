@@ -11,7 +11,7 @@ import pydicom
 import pytest
 
 from napari_mcmr import InputError, Result, correct, read
-from napari_mcmr.workbench.documents import open_path
+from napari_mcmr.app.workbench.documents import open_path
 
 from helpers import difference, scaled_difference
 from raw_files import RawFile, kspace, phantom
@@ -139,7 +139,7 @@ def test_an_unusable_target_shows_before_the_long_work(head_file, tmp_path, monk
     def refuse(*_, **__):
         raise OSError(errno.EROFS, "")
 
-    monkeypatch.setattr("napari_mcmr.pipeline.correct", pytest.fail)
+    monkeypatch.setattr("napari_mcmr.engine.pipeline.correct", pytest.fail)
     if obstacle == "full":
         usage = shutil.disk_usage(tmp_path)._replace(free=1000)
         monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)

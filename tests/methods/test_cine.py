@@ -8,12 +8,12 @@ import pytest
 from scipy import ndimage
 
 from napari_mcmr import InputError, correct, from_arrays, pipeline
-from napari_mcmr.cine.unrolled import window_offsets
-from napari_mcmr.quality import psnr
-from napari_mcmr.simulate import heart as phantom
-from napari_mcmr.simulate import physics
-from napari_mcmr.simulate.cine import simulate_cine, undersample, variable_density_mask
-from napari_mcmr.simulate.recipes import CineRecipe
+from napari_mcmr.assessment.quality import psnr
+from napari_mcmr.methods.cine.unrolled import window_offsets
+from napari_mcmr.research.simulate import heart as phantom
+from napari_mcmr.research.simulate import physics
+from napari_mcmr.research.simulate.cine import simulate_cine, undersample, variable_density_mask
+from napari_mcmr.research.simulate.recipes import CineRecipe
 
 from helpers import difference
 

@@ -7,23 +7,23 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from napari_mcmr import InputError, correct
-from napari_mcmr.architectures import GraftShape, MosaikShape
-from napari_mcmr.cine.flow import ClassicalFlow
-from napari_mcmr.cine.joint import joint
-from napari_mcmr.cine.problem import CineProblem
-from napari_mcmr.coils.prepare import prepare
-from napari_mcmr.coils.sense import first_image
+from napari_mcmr.calibration.prepare import prepare
+from napari_mcmr.data.architectures import GraftShape, MosaikShape
+from napari_mcmr.data.outcome import Preview
+from napari_mcmr.data.settings import CoilSettings, ImageSettings
+from napari_mcmr.engine.pool import SliceRunner
+from napari_mcmr.methods.cine.flow import ClassicalFlow
+from napari_mcmr.methods.cine.joint import joint
+from napari_mcmr.methods.cine.problem import CineProblem
+from napari_mcmr.methods.head.reconstruct import pose_problem
+from napari_mcmr.methods.head.regulariser import Regulariser, faintness
 from napari_mcmr.numerics.solver import finish, last, minimise
 from napari_mcmr.numerics.splitting import admm, proximal_gradient
-from napari_mcmr.outcome import Preview
-from napari_mcmr.rigid.reconstruct import pose_problem
-from napari_mcmr.rigid.regulariser import Regulariser, faintness
-from napari_mcmr.settings import CoilSettings, ImageSettings
-from napari_mcmr.slices import SliceRunner
-from napari_mcmr.training.graft import GraftTask
-from napari_mcmr.training.mosaik import MosaikTask
-from napari_mcmr.training.recipes import GraftRecipe, MosaikRecipe
-from napari_mcmr.training.subjects import Source
+from napari_mcmr.operators.sense import first_image
+from napari_mcmr.research.training.graft import GraftTask
+from napari_mcmr.research.training.mosaik import MosaikTask
+from napari_mcmr.research.training.recipes import GraftRecipe, MosaikRecipe
+from napari_mcmr.research.training.subjects import Source
 
 from helpers import CPU, difference, pose_error
 
@@ -89,7 +89,7 @@ def test_solver_loops_never_wait_for_the_device(head, heart):
 def test_slices_side_by_side_give_what_they_give_one_by_one(head, monkeypatch):
     results = []
     for count in (1, 2):
-        monkeypatch.setattr("napari_mcmr.pipeline.slices_at_once", lambda *_, count=count: count)
+        monkeypatch.setattr("napari_mcmr.engine.pipeline.slices_at_once", lambda *_, count=count: count)
         results.append(correct(head.scan, device="cpu"))
     assert difference(results[0].corrected, results[1].corrected) < 1e-3
 

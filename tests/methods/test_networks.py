@@ -7,21 +7,21 @@ from safetensors.torch import save_file
 from scipy import ndimage
 
 from napari_mcmr import InputError, correct
-from napari_mcmr.architectures import PAPER_GRAFT, PAPER_MOSAIK, GraftShape, MosaikShape
-from napari_mcmr.cine.graft import estimator as graft_estimator
-from napari_mcmr.cine.graft.estimator import GraftFlow
-from napari_mcmr.cine.graft.network import Graft
-from napari_mcmr.cine.warp import jacobian_determinant
-from napari_mcmr.io.weights import load_network, save_network
-from napari_mcmr.quality import psnr
-from napari_mcmr.rigid.mosaik.estimate import predict
-from napari_mcmr.rigid.mosaik.inputs import select_coils
-from napari_mcmr.rigid.mosaik.lines import Lines
-from napari_mcmr.rigid.mosaik.network import Mosaik
-from napari_mcmr.rigid.mosaik.physics import undo
-from napari_mcmr.simulate.cine import simulate_cine
-from napari_mcmr.simulate.recipes import CineRecipe, TseRecipe
-from napari_mcmr.simulate.tse import simulate_tse
+from napari_mcmr.assessment.quality import psnr
+from napari_mcmr.data.architectures import PAPER_GRAFT, PAPER_MOSAIK, GraftShape, MosaikShape
+from napari_mcmr.io.formats.weights import load_network, save_network
+from napari_mcmr.methods.graft import estimator as graft_estimator
+from napari_mcmr.methods.graft.estimator import GraftFlow
+from napari_mcmr.methods.graft.network import Graft
+from napari_mcmr.methods.mosaik.estimate import predict
+from napari_mcmr.methods.mosaik.inputs import select_coils
+from napari_mcmr.methods.mosaik.lines import Lines
+from napari_mcmr.methods.mosaik.network import Mosaik
+from napari_mcmr.methods.mosaik.physics import undo
+from napari_mcmr.operators.warp import jacobian_determinant
+from napari_mcmr.research.simulate.cine import simulate_cine
+from napari_mcmr.research.simulate.recipes import CineRecipe, TseRecipe
+from napari_mcmr.research.simulate.tse import simulate_tse
 
 from helpers import CPU, difference, pose_error
 

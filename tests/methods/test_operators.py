@@ -6,19 +6,19 @@ import torch
 from scipy import ndimage
 
 from napari_mcmr import Motion
-from napari_mcmr.cine.flow import unfolded
-from napari_mcmr.cine.warp import Warp, exponentiate, jacobian_determinant
-from napari_mcmr.coils.prepare import SliceData, prepare
-from napari_mcmr.coils.sense import Sense
-from napari_mcmr.motion import compose, invert
-from napari_mcmr.rigid import maps as smooth_maps
-from napari_mcmr.rigid.model import Level, Model, State
-from napari_mcmr.rigid.nufft import NufftProblem
-from napari_mcmr.rigid.operator import TAPS, move
-from napari_mcmr.rigid.regulariser import faintness
-from napari_mcmr.scan import READOUT
-from napari_mcmr.settings import CoilSettings
-from napari_mcmr.simulate.physics import coil_maps
+from napari_mcmr.calibration.prepare import SliceData, prepare
+from napari_mcmr.data.motion import compose, invert
+from napari_mcmr.data.scan import READOUT
+from napari_mcmr.data.settings import CoilSettings
+from napari_mcmr.methods.cine.flow import unfolded
+from napari_mcmr.methods.head.model import Level, Model, State
+from napari_mcmr.methods.head.regulariser import faintness
+from napari_mcmr.operators import smooth_maps
+from napari_mcmr.operators.nufft import NufftProblem
+from napari_mcmr.operators.rigid import TAPS, move
+from napari_mcmr.operators.sense import Sense
+from napari_mcmr.operators.warp import Warp, exponentiate, jacobian_determinant
+from napari_mcmr.research.simulate.physics import coil_maps
 
 import raw_files as raw
 from helpers import CPU, difference, inner, random_complex
@@ -69,7 +69,7 @@ def test_poses_compose_as_the_movements_do():
 @pytest.mark.parametrize(("room", "moves"), [(10**6, [5]), (10_000, [3, 2]), (100, [1, 1, 1])])
 @pytest.mark.parametrize(("seed", "shape"), [(0, (64, 48)), (1, (53, 61))])
 def test_the_head_moves_and_the_coils_stay(seed, shape, room, moves, monkeypatch):
-    monkeypatch.setattr("napari_mcmr.rigid.operator._BLOCK_ELEMENTS", {"cpu": room})
+    monkeypatch.setattr("napari_mcmr.operators.rigid._BLOCK_ELEMENTS", {"cpu": room})
     coefficients = random_complex(seed, smooth_maps.WAVES, TAPS, 3)
     coefficients[4:] = coefficients[:, :8] = coefficients[:, -8:] = 0
     data, poses = moving_scan(seed, shape, smooth_maps.images(coefficients, shape))

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from napari_mcmr import InputError, Motion, Result, correct, read
-from napari_mcmr.coils.prepare import prepare
-from napari_mcmr.evaluation.truth import score
-from napari_mcmr.quality import psnr
-from napari_mcmr.rigid.turns import find_turns
-from napari_mcmr.settings import CoilSettings
-from napari_mcmr.simulate.recipes import TseRecipe
-from napari_mcmr.simulate.tse import add_motion, simulate_tse
+from napari_mcmr.assessment.quality import psnr
+from napari_mcmr.calibration.prepare import prepare
+from napari_mcmr.data.settings import CoilSettings
+from napari_mcmr.methods.head.turns import find_turns
+from napari_mcmr.research.evaluation.truth import score
+from napari_mcmr.research.simulate.recipes import TseRecipe
+from napari_mcmr.research.simulate.tse import add_motion, simulate_tse
 
 from helpers import CPU, difference, pose_error
 

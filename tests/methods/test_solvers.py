@@ -3,10 +3,10 @@ import pytest
 import torch
 from scipy import ndimage
 
+from napari_mcmr.assessment.quality import entropy, psnr
+from napari_mcmr.methods.head.filters import denoise, median_filter
 from napari_mcmr.numerics.solver import last, solve
 from napari_mcmr.numerics.splitting import admm, gradient, proximal_gradient
-from napari_mcmr.quality import entropy, psnr
-from napari_mcmr.rigid.filters import denoise, median_filter
 
 from helpers import difference, random_complex
 

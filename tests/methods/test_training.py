@@ -3,16 +3,16 @@ import pytest
 import torch
 
 from napari_mcmr import InputError, correct, read
-from napari_mcmr.architectures import GraftShape, MosaikShape
-from napari_mcmr.io.weights import read_tensors
-from napari_mcmr.simulate.cine import simulate_cine
-from napari_mcmr.simulate.recipes import CineRecipe, TseRecipe
-from napari_mcmr.simulate.tse import simulate_tse
-from napari_mcmr.training import loop
-from napari_mcmr.training.graft import GraftTask, flow_loss
-from napari_mcmr.training.mosaik import MosaikTask
-from napari_mcmr.training.recipes import GraftRecipe, MosaikRecipe
-from napari_mcmr.training.subjects import load_sources, split
+from napari_mcmr.data.architectures import GraftShape, MosaikShape
+from napari_mcmr.io.formats.weights import read_tensors
+from napari_mcmr.research.simulate.cine import simulate_cine
+from napari_mcmr.research.simulate.recipes import CineRecipe, TseRecipe
+from napari_mcmr.research.simulate.tse import simulate_tse
+from napari_mcmr.research.training import loop
+from napari_mcmr.research.training.graft import GraftTask, flow_loss
+from napari_mcmr.research.training.mosaik import MosaikTask
+from napari_mcmr.research.training.recipes import GraftRecipe, MosaikRecipe
+from napari_mcmr.research.training.subjects import load_sources, split
 
 from helpers import CPU
 
@@ -122,6 +122,6 @@ def test_raw_cines_train_graft(tmp_path, mcmr, heart_file):
 
 @pytest.mark.parametrize("name", ["mosaik", "graft"])
 def test_phantoms_serve_where_there_are_no_files(name, tmp_path, mcmr, monkeypatch):
-    monkeypatch.setattr("napari_mcmr.training.subjects._PHANTOMS", 2)
+    monkeypatch.setattr("napari_mcmr.research.training.subjects._PHANTOMS", 2)
     small = ["--batch", 1] if name == "mosaik" else ["--size", "24x32", "--frames", 4]
     assert "After 1 steps" in mcmr("train", name, "-o", tmp_path, "--steps", 1, *small)

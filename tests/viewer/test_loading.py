@@ -6,7 +6,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QAbstractButton, QAbstractSpinBox, QComboBox, QScrollArea, QSlider
 
 import napari_mcmr
-from napari_mcmr.gui.plugin import get_reader
+from napari_mcmr.app.gui.plugin import get_reader
 
 import raw_files as raw
 from helpers import difference

@@ -9,8 +9,8 @@ from napari.utils.notifications import notification_manager
 from qtpy.QtCore import QEvent, QEventLoop, QTimer
 from qtpy.QtWidgets import QApplication
 
-from napari_mcmr.outcome import Preview
-from napari_mcmr.pipeline import Pipeline
+from napari_mcmr.data.outcome import Preview
+from napari_mcmr.engine.pipeline import Pipeline
 
 from driver import Driver
 

@@ -1,0 +1,1 @@
+"""The front ends: the command, the workbench and its widgets."""

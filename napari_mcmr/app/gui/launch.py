@@ -1,0 +1,29 @@
+"""The window behind `mcmr view` and `napari_mcmr.view`."""
+
+from collections.abc import Sequence
+
+import napari
+
+from napari_mcmr.app.gui import PLUGIN, WIDGET
+from napari_mcmr.app.gui.widget import WorkbenchWidget
+from napari_mcmr.app.workbench.model import Workbench
+
+_SIZE = (1440, 900)
+
+
+def open_window(bench: Workbench) -> tuple[napari.Viewer, WorkbenchWidget]:
+    viewer = napari.Viewer(title="napari-mcmr")
+    widget = viewer.window.add_plugin_dock_widget(PLUGIN, WIDGET)[1]
+    screen, (*_, width, height) = widget.screen().availableGeometry(), viewer.window.geometry()
+    if width < _SIZE[0] or height < _SIZE[1]:
+        size: Sequence[int] = min(_SIZE[0], screen.width()), min(_SIZE[1], screen.height())
+        viewer.window.set_geometry(screen.left(), screen.top(), *size)
+    widget.show_workbench(bench)
+    return viewer, widget
+
+
+def launch(bench: Workbench) -> WorkbenchWidget:
+    """Show a workbench. In a script this returns when the window closes, and in a notebook at once."""
+    _, widget = open_window(bench)
+    napari.run()
+    return widget

@@ -1,0 +1,184 @@
+"""The plot in which the trajectory is seen and edited."""
+
+from typing import Any
+
+import numpy as np
+from qtpy.QtWidgets import QWidget
+
+from napari_mcmr.app.gui.canvas import Canvas
+from napari_mcmr.app.gui.controls import attempt, check_box, combo_box, label, row, stack
+from napari_mcmr.app.gui.figures import Plot
+from napari_mcmr.app.workbench.curves import CURVES, POINT, motion_points
+from napari_mcmr.app.workbench.edits import Shot
+from napari_mcmr.app.workbench.model import Topic
+from napari_mcmr.io.results.report.plots import POSE_COLOURS, REJECTED_COLOUR
+
+_LABELS = ("Rotation\n(°)", "Read\n(mm)", "Phase\n(mm)", "Residual\n(σ)")
+_REACH_PX, _DRAG_PX = 7, 3
+_STYLES: dict[str, dict[str, Any]] = {
+    "others": {"marker": ".", "markersize": 2.5, "alpha": 0.55, "linestyle": ""},
+    "raw": {"marker": ".", "markersize": 5, "linewidth": 0.7, "color": "#8b8f99"},
+    "truth": {"linewidth": 0.7, "linestyle": "--"},
+    "compared": {"marker": "+", "markersize": 5, "linewidth": 0.7, "linestyle": ":", "color": "#e06fc0"},
+    "own": {"marker": "o", "markersize": 3.5, "linewidth": 1},
+    "rejected": {"marker": "x", "markersize": 9, "mew": 2, "linestyle": "", "color": REJECTED_COLOUR},
+    "selected": {"marker": "o", "markersize": 8, "linestyle": "", "fillstyle": "none", "color": "#e8c33a"},
+}
+
+
+class MotionPlot(Plot):
+    margins = (62, 30, 10, 4)
+
+    def __init__(self, canvas: Canvas) -> None:
+        tip = (
+            "Click a shot, and drag it up or down. Drag across the plot to select a range; Shift adds to it."
+        )
+        super().__init__(canvas, "motion", tip)
+        # In a list, since the garbage collector cannot see through an array of objects.
+        self.axes = list(self.figure.subplots(4, sharex=True, height_ratios=[3, 3, 3, 2.2]))
+        self.figure.subplots_adjust(hspace=0.15)
+        self.lines = [
+            {name: axis.plot([], [], **{"color": colour} | style)[0] for name, style in _STYLES.items()}
+            for axis, colour in zip(self.axes, (*POSE_COLOURS, "#b08ae0"), strict=True)
+        ]
+        self.spans = [axis.axvspan(0, 0, color="#e8c33a", alpha=0.15, linewidth=0) for axis in self.axes]
+        for axis, text in zip(self.axes, _LABELS, strict=True):
+            axis.set_ylabel(text)
+            axis.locator_params(axis="y", nbins=3)
+        self.figure.align_ylabels()
+        self.is_by_line, self.shows_others = False, True
+        self.points = np.zeros(0, POINT)
+        self._press: Any = None
+        self._held: Shot | None = None
+        self._has_lit = False
+        self.mpl_connect("button_press_event", self._on_press)
+        self.mpl_connect("motion_notify_event", self._on_move)
+        self.mpl_connect("button_release_event", self._on_release)
+
+    def choose(self, **options: bool) -> None:
+        for name, value in options.items():
+            setattr(self, name, value)
+        self.redraw()
+
+    def plot(self) -> None:
+        bench = self.bench
+        self.points = points = motion_points(bench, self.is_by_line, self.shows_others, self.view.reference)
+        is_own = points["slice"] == bench.slice
+        is_selected = np.array([shot in bench.selection for shot in self._shots(points)], bool)
+        is_filtered = np.abs(points["raw"] - points["value"])[is_own, :3].max(initial=0) > 1e-4
+        parts = {
+            "others": ("value", ~is_own),
+            "raw": ("raw", is_own & is_filtered),
+            "truth": ("truth", is_own),
+            "compared": ("compared", is_own),
+            "own": ("value", is_own),
+            "rejected": ("value", points["weight"] == 0),
+            "selected": ("value", is_selected),
+        }
+        for number, (axis, lines) in enumerate(zip(self.axes, self.lines, strict=True)):
+            for name, (column, chosen) in parts.items():
+                lines[name].set_data(points["x"][chosen], points[column][chosen, number])
+            lines["truth"].set_color(self.text_colour)
+            if self._held is None:  # the axes hold still under a dragged point
+                values = np.nan_to_num([points[column][:, number] for column in CURVES])
+                low, high = values.min(initial=-0.2), values.max(initial=0.2 if number < 3 else 1.5)
+                axis.set_ylim(0 if number == 3 else low - 0.15 * (high - low), high + 0.15 * (high - low))
+        low, high = points["x"].min(initial=0), points["x"].max(initial=1)
+        self.axes[-1].set_xlim(low - 0.015 * (high - low), high + 0.015 * (high - low))
+        self.axes[-1].set_xlabel("Phase-encode line" if self.is_by_line else "Time (s)", labelpad=1)
+
+    @staticmethod
+    def _shots(points: np.ndarray) -> list[Shot]:
+        return list(zip(points["slice"].tolist(), points["shot"].tolist(), strict=True))
+
+    def _nearest(self, event: Any) -> Shot | None:
+        """The shot under the pointer. Those of the visible slice come first."""
+        values = self.points["value"][:, self.axes.index(event.inaxes)]
+        pixels = event.inaxes.transData.transform(np.column_stack([self.points["x"], values]))
+        distances = np.nan_to_num(np.hypot(*(pixels - [event.x, event.y]).T), nan=np.inf)
+        distances /= self.device_pixel_ratio * _REACH_PX
+        ranks = np.where(distances <= 1, distances + (self.points["slice"] != self.bench.slice), np.inf)
+        return self._shots(self.points)[ranks.argmin()] if np.isfinite(ranks).any() else None
+
+    def _select(self, shots: set[Shot], event: Any) -> None:
+        is_adding = bool({"shift", "ctrl", "cmd"} & event.modifiers)
+        self.bench.select(shots | self.bench.selection if is_adding else shots)
+        if shots and not self._has_lit:  # only once: the user may close it for good
+            self._has_lit = True
+            if self.bench.document.scan and "Sampling" not in self.view.extras:
+                self.view.show_extra("K-space", True)
+        self.redraw()
+
+    def _on_press(self, event: Any) -> None:
+        if event.inaxes is None or event.button != 1:
+            return
+        self._press, self._held = event, self._nearest(event)
+        if self._held:
+            self._select({self._held}, event)
+            self.bench.go_to(self._held[0])
+
+    def _at(self, event: Any) -> np.ndarray:
+        """The pointer in the units of the axes where it was pressed, even outside them."""
+        return self._press.inaxes.transData.inverted().transform((event.x, event.y))
+
+    def _on_move(self, event: Any) -> None:
+        if self._press is None:
+            return
+        number, (x, y) = self.axes.index(self._press.inaxes), self._at(event)
+        if self._held is None:
+            for span in self.spans:
+                span.set(x=self._press.xdata, width=x - self._press.xdata)
+            self.draw_idle()
+        elif number < 3 and abs(event.y - self._press.y) > _DRAG_PX * self.device_pixel_ratio:
+            self._press.y = np.inf  # from here on every move counts
+            if not attempt(self.bench.set_value, {self._held}, number, float(y)):
+                self._press = self._held = None  # one refusal is enough
+            self.redraw()
+
+    def _on_release(self, event: Any) -> None:
+        if self._press is None:
+            return
+        low, high = sorted([self._press.xdata, self._at(event)[0]])
+        held, self._press, self._held = self._held, None, None
+        for span in self.spans:
+            span.set_width(0)
+        if held is None:
+            self._select(
+                set(self._shots(self.points[(low < self.points["x"]) & (self.points["x"] < high)])), event
+            )
+        self.redraw()
+
+
+class MotionDock(QWidget):
+    def __init__(self, canvas: Canvas) -> None:
+        super().__init__()
+        self.plot = plot = MotionPlot(canvas)
+        against = combo_box(
+            "against",
+            "Plot the whole scan against time, or this slice against its lines of k-space.",
+            ["Time", "Phase-encode line"],
+            lambda position: plot.choose(is_by_line=bool(position)),
+        )
+        others = check_box(
+            "All slices",
+            "Show the shots of the other slices too, as dots. A selected range then includes them.",
+            lambda is_on: plot.choose(shows_others=is_on),
+            is_on=True,
+        )
+        self.legend = legend = label(is_wrapped=False)
+        self._reference = ""
+        legend.setMinimumWidth(1)
+        tools = row("Against", against, others, legend)
+        tools.layout().setStretchFactor(legend, 3)
+        stack(self, tools, plot, grows=plot, margin=2)
+
+    def poll(self, topics: set[Topic]) -> None:
+        bench, reference = self.plot.bench, self.plot.view.reference
+        is_due = bool(topics & {"motion", "results", "selection", "slice"})
+        self.plot.refresh(is_due or reference != self._reference)
+        self._reference = reference
+        self.legend.setText(
+            "● this slice    grey: before filters and edits    × rejected"
+            + "    dashed: truth" * (bench.document.truth is not None)
+            + "    pink: snapshot" * (reference in bench.kept)
+        )

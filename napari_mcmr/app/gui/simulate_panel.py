@@ -1,0 +1,33 @@
+"""The Simulate tab: spoil the open scan in a known way, and correct it."""
+
+from collections.abc import Callable
+
+from qtpy.QtWidgets import QWidget
+
+from napari_mcmr.app.gui.controls import button, label, stack
+from napari_mcmr.app.gui.forms import Form
+from napari_mcmr.app.workbench.documents import simulated
+from napari_mcmr.app.workbench.model import Topic, Workbench
+from napari_mcmr.research.simulate.recipes import CineRecipe, TseRecipe
+
+
+class SimulatePanel(QWidget):
+    def __init__(self, bench: Workbench, show: Callable[[Workbench], bool]) -> None:
+        super().__init__()
+        self.bench, self.show_workbench = bench, show
+        if bench.document.protocol.kind == "tse":
+            self.form = Form([TseRecipe], ["severity", "events", "seed"])
+            title, text = "Add motion", "Moves the head of a still scan between shots."
+        else:
+            self.form = Form([CineRecipe], ["acceleration", "seed"])
+            title, text = "Undersample", "Keeps only some lines of a fully sampled cine."
+        note = label(f"{text} The result is scored against the original, and the file stays as it is.")
+        stack(self, note, self.form, button(title, "Simulate this, and correct it.", self._simulate))
+
+    def _simulate(self) -> None:
+        bench = Workbench(simulated(self.bench.document, **self.form.values()))
+        if self.show_workbench(bench):
+            bench.correct()
+
+    def poll(self, topics: set[Topic]) -> None:
+        self.setEnabled(self.bench.document.scan is not None)

@@ -1,0 +1,52 @@
+"""Results under a name, to be compared: their figures as a table, and their motion."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from napari_mcmr.data.motion import Motion
+from napari_mcmr.data.outcome import SliceResult
+from napari_mcmr.data.settings import Settings
+from napari_mcmr.io.files.tables import write_table
+from napari_mcmr.research.evaluation.truth import Score
+
+_FIGURES = {"slice", "verdict", "residual_before", "residual_after", "entropy_gain_percent", "motion_mm"}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """By slice. Its images are in the workbench's stacks."""
+
+    rows: dict[int, dict[str, Any]]
+    motion: dict[int, Motion]
+
+    @classmethod
+    def of(cls, results: Mapping[int, SliceResult], scores: Mapping[int, Score]) -> Self:
+        rows = {index: results[index].figures.model_dump(include=_FIGURES) for index in sorted(results)}
+        for index in rows.keys() & scores.keys():
+            rows[index] |= {"psnr_db": scores[index].psnr, "ssim": scores[index].ssim}
+        return cls(rows, {index: part.motion for index, part in results.items() if part.motion is not None})
+
+
+def name_of(settings: Settings) -> str:
+    """The method, λ, and whatever else is not the method's default."""
+    usual = Settings().replace(method=settings.motion.method, strength=settings.image.strength)
+    changes = [
+        f"{name.replace('_', ' ')} {Path(value).name if name == 'weights' and value else value}"
+        for key in ("coils", "motion", "filter", "cine", "image")
+        for name, value in getattr(settings, key)
+        if value != getattr(getattr(usual, key), name)
+    ]
+    return ", ".join([settings.motion.method, f"λ {settings.image.strength:.3g}", *changes])
+
+
+def plain(name: str) -> str:
+    """Neither Pillow's own font nor a spreadsheet on Windows would show the Greek letter."""
+    return name.replace("λ", "lambda")
+
+
+def export_table(path: Path, snapshots: Mapping[str, Snapshot]) -> None:
+    """One row for each slice of each snapshot."""
+    rows = [{"images": plain(name), **row} for name, own in snapshots.items() for row in own.rows.values()]
+    write_table(path, list(dict.fromkeys(column for row in rows for column in row)), rows)

@@ -1,0 +1,132 @@
+"""The first stage: one slice's samples, whitened and compressed, with its coil maps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_mcmr.calibration.espirit import CALIBRATION, espirit
+from napari_mcmr.calibration.noise import covariance, whitening
+from napari_mcmr.data.errors import InputError
+from napari_mcmr.data.scan import Scan
+from napari_mcmr.data.settings import CoilSettings
+from napari_mcmr.numerics.filters import bright_level, power
+from napari_mcmr.numerics.fourier import centred, fit_centre, to_image, to_kspace, unit_phasor
+
+_LEAST_SIGNAL_TO_NOISE = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class SliceData:
+    """Everything is in units of the noise: a sample's noise has a variance of 1."""
+
+    samples: Tensor
+    """[readout, virtual coil, read], already transformed along the readout."""
+    readouts: np.ndarray
+    """Their rows of the scan's table."""
+    maps: Tensor
+    """[set, virtual coil, read, phase]."""
+    to_channels: Tensor
+    """[coil, virtual coil]: back to the file's own coils, in `unit`s."""
+    level: float
+    """Brightness of tissue, which is its signal-to-noise ratio."""
+    unit: float
+    """The file's largest sample. Dividing by it keeps squares within single precision."""
+    fov_mm: tuple[float, float]
+    echo_extent: tuple[float, float]
+    is_order_known: bool = True
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.maps.shape[2], self.maps.shape[3]
+
+    @property
+    def pixel_mm(self) -> float:
+        """The shorter side of a pixel."""
+        return min(self.fov_mm[0] / self.grid[0], self.fov_mm[1] / self.grid[1])
+
+    @property
+    def device(self) -> torch.device:
+        return self.samples.device
+
+    @property
+    def is_blank(self) -> bool:
+        return self.level < _LEAST_SIGNAL_TO_NOISE
+
+    def unexplained(self, misfit: float) -> float:
+        """What a mean squared misfit leaves beyond the noise, as a share of the signal."""
+        return (max(misfit - 1, 0) / max(float(power(self.samples).mean()) - 1, 1e-9)) ** 0.5
+
+    def column(self, name: str) -> Tensor:
+        """A column of the table, on the device."""
+        return torch.as_tensor(self.readouts[name].astype(np.int64), device=self.device)
+
+    def shading(self, maps: Tensor) -> Tensor:
+        """[..., read, phase]: turns an image for `maps` into the coils' root sum of squares, in `unit`s."""
+        return (
+            power(torch.linalg.qr(self.to_channels).R @ maps.flatten(-2))
+            .sum(-2)
+            .sqrt()
+            .unflatten(-1, maps.shape[-2:])
+        )
+
+
+def load_hybrid(scan: Scan, rows: np.ndarray, device: torch.device) -> Tensor:
+    """Samples [readout, coil, read], transformed along the readout and cropped to the field of view."""
+    samples = torch.from_numpy(scan.fetch(rows)).to(device)
+    length, position = samples.shape[-1], centred(scan.geometry.grid[0], device)
+    ramp = unit_phasor(-2 * torch.pi * (position.long() * (length // 2) % length) / length)
+    before, after = len(position) // 2, len(position) - len(position) // 2
+    parts = [torch.fft.ifft(part, norm="ortho") for part in samples.split(32)]  # each stays in the cache
+    return torch.cat(
+        [torch.cat([part[..., length - before :], part[..., :after]], -1) * ramp for part in parts]
+    )
+
+
+def average_lines(samples: Tensor, lines: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """The mean [coil, read, width] of the readouts on each central line, and how many there are."""
+    is_inside = (lines >= -(width // 2)) & (lines <= width // 2)
+    index = (lines[is_inside] + width // 2) % width
+    counts = torch.bincount(index, minlength=width)
+    total = samples.new_zeros(width, *samples.shape[1:]).index_add_(0, index, samples[is_inside])
+    return total.permute(1, 2, 0) / counts.clamp(min=1), counts
+
+
+def prepare(scan: Scan, index: int, settings: CoilSettings, device: torch.device) -> SliceData:
+    """Load slice `index`, whiten and compress its coils, and find their maps."""
+    rows, grid = scan.rows(index), scan.geometry.grid
+    readouts, samples = scan.readouts[rows], load_hybrid(scan, rows, device)
+    count = int((~readouts["is_reference"]).sum())  # the table lists reference lines last
+    lines = torch.as_tensor(readouts["line"].astype(np.int64), device=device)
+    if not (np.abs(readouts["line"][:count]) <= 1).any():
+        raise InputError(f"The centre of k-space was not sampled in slice {index}, so it has no contrast.")
+
+    unit = float(torch.view_as_real(samples).abs().max()) or 1.0
+    samples /= unit
+    measured = scan.noise_covariance()
+    noise = None if measured is None else torch.from_numpy(measured) / unit**2
+    whiten = whitening(samples[:count], lines[:count], scan.echo_extent, noise)
+    signal = whiten @ covariance(samples[:count][lines[:count].abs() <= 2 * CALIBRATION]) @ whiten.mH
+    basis = torch.linalg.eigh(signal)[1].flip(1)[:, : settings.virtual_coils]
+    samples = (basis.mH @ whiten).to(samples) @ samples
+    to_channels = torch.linalg.solve(whiten, basis).to(samples)
+
+    source = slice(count, None) if count < len(rows) else slice(None)
+    width = [min(CALIBRATION, size - 1) | 1 for size in grid]
+    block, counts = average_lines(samples[source], lines[source], width[1])
+    maps = espirit(fit_centre(to_kspace(block, [1]), width), counts > 0, grid, may_fold=scan.kind == "cine")
+    centre = average_lines(samples[:count], lines[:count], width[1])[0]
+    energy = float(bright_level(power(to_image(centre, [2])).sum(0))) - 2 * len(centre)  # less the noise
+    level = (max(energy, 0) * width[1] / grid[1]) ** 0.5
+    return SliceData(
+        samples[:count],
+        readouts[:count],
+        maps,
+        to_channels,
+        level,
+        unit,
+        scan.geometry.grid_fov_mm,
+        scan.echo_extent,
+        scan.protocol.is_order_known,
+    )

@@ -1,1 +1,0 @@
-"""Everything about receive coils: noise, compression, sensitivity maps and the SENSE operator."""

@@ -1,0 +1,319 @@
+"""One settings model for each stage. They feed Python calls, flags, `settings.toml` and the forms."""
+
+import difflib
+import tomllib
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import tomli_w
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from napari_mcmr.data.errors import InputError
+
+FORMAT_VERSION = 1
+"""Version of the result folder's layout, stored in `settings.toml`."""
+
+Kind = Literal["tse", "cine"]
+
+METHODS: dict[Kind, tuple[str, ...]] = {
+    "tse": ("joint", "sense", "mosaik"),
+    "cine": ("joint", "sense", "unrolled"),
+}
+
+_METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "mosaik": {"flatten": 0.02},
+    "unrolled": {"flow": "graft", "iterations": 5},
+}
+"""Where a method's defaults are not those of `joint`."""
+
+_FILES = ("shot_table", "mask")
+
+
+class Stage(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choices_ignore_case(cls, value: Any, field: Any) -> Any:
+        is_choice = "Literal" in str(cls.model_fields[field.field_name].annotation)
+        value = str(value) if isinstance(value, Path) else value
+        return value.strip().lower() if is_choice and isinstance(value, str) else value
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some values changed, and checked."""
+        _check_names(changes, type(self).model_fields)
+        try:
+            return self.model_validate(self.model_dump() | changes)
+        except ValidationError as error:
+            name, reason = error.errors()[0]["loc"][0], error.errors()[0]["msg"].replace("Input", "it", 1)
+            raise InputError(f"The setting {name} cannot be {changes[str(name)]!r}: {reason}.") from None
+
+    @classmethod
+    def load(cls, path: Path | None, **changes: Any) -> Self:
+        """The defaults, changed by a TOML file and then by `changes`."""
+        return cls().replace(**(_read_toml(path) if path else {}) | changes)
+
+
+class ReadSettings(Stage):
+    """What a file does not say about itself."""
+
+    kind: Kind | None = Field(None, title="Kind", description="The kind of scan, if it is detected wrongly.")
+    turbo_factor: int | None = Field(
+        None, ge=1, le=1024, title="Turbo factor", description="Lines in a shot, where a file has no times."
+    )
+    ordering: Literal["interleaved", "sequential"] = Field(
+        "interleaved",
+        title="Ordering",
+        description="Where a file has no order: of n shots, each takes every n-th line, or a block of lines.",
+    )
+    shot_table: str | None = Field(
+        None, title="Shot table", description="A CSV file with columns line and shot, if a file has no order."
+    )
+    gating: Literal["retrospective", "prospective", "real-time"] | None = Field(
+        None, title="Gating", description="How a cine was gated. Only a retrospective one wraps round."
+    )
+    axes: str | None = Field(
+        None, title="Axes", description="Axes of an array file in order, such as slice,coil,read,phase."
+    )
+    mask: str | None = Field(
+        None, title="Mask", description="A file with the sampling mask of an array file."
+    )
+
+    def files(self) -> dict[str, str]:
+        """The other files that these settings name."""
+        return {name: value for name in _FILES if (value := getattr(self, name))}
+
+    def portable(self) -> Self:
+        """Without the folders of other files, which can name the patient. They are sought by the scan."""
+        return self.replace(**{name: Path(file).name for name, file in self.files().items()})
+
+    def beside(self, scan: Path) -> Self:
+        """With other files looked up in the scan's folder, where they are not found as given."""
+        return self.replace(**{n: scan.parent / f for n, f in self.files().items() if not Path(f).exists()})
+
+
+class CoilSettings(Stage):
+    virtual_coils: int = Field(
+        12, ge=1, le=32, title="Virtual coils", description="Number of coils kept after compression."
+    )
+
+
+class MotionSettings(Stage):
+    method: Literal["joint", "sense", "mosaik", "unrolled"] = Field(
+        "joint",
+        title="Method",
+        description="joint fits motion and image together; sense has no motion model; "
+        "mosaik is the TSE network of Dabrowski et al.; unrolled is the cine method of Pan et al.",
+    )
+    start: Literal["timeline", "mosaik"] = Field(
+        "timeline", title="Start", description="TSE, joint: start from the other slices, or from the network."
+    )
+    passes: int = Field(
+        4,
+        ge=1,
+        le=20,
+        title="Passes",
+        description="mosaik: runs of the network, each with the motion so far undone.",
+    )
+    weights: str | None = Field(
+        None, title="Weights", description="A network from mcmr train, in place of the one that is included."
+    )
+    reject: bool = Field(
+        True, title="Reject bad shots", description="TSE: weigh down shots that no in-plane pose explains."
+    )
+
+
+class FilterSettings(Stage):
+    median: int = Field(
+        1, ge=1, le=15, title="Median (shots)", description="TSE: width of a median filter on the motion."
+    )
+    flatten: float = Field(
+        0.0,
+        ge=0,
+        le=5,
+        title="Total variation (°, mm)",
+        description="TSE: weight of total-variation denoising of the motion, after the median filter; "
+        "mosaik defaults to 0.02.",
+    )
+
+
+class FlowSettings(Stage):
+    flow: Literal["classical", "graft", "none"] = Field(
+        "classical",
+        title="Flow",
+        description="Cine: the flow estimator; unrolled defaults to graft. "
+        "none shows what motion alone earns.",
+    )
+    smoothness: float = Field(
+        2.5, ge=1, le=12, title="Flow smoothness (px)", description="Cine: width of the flow's window."
+    )
+    rounds: int = Field(
+        6, ge=1, le=30, title="Rounds", description="Cine: most rounds of estimating flow and solving."
+    )
+    window: int = Field(
+        12,
+        ge=0,
+        le=1000,
+        title="Window (frames)",
+        description="unrolled: frames on each side whose samples a frame uses. 0 takes all N × N pairs.",
+    )
+    decay: float = Field(
+        0.35,
+        ge=0.05,
+        le=1,
+        title="Decay (× a frame)",
+        description="unrolled: a frame's say, over that of the next nearer one. The paper has 1.",
+    )
+    excluded_frames: tuple[int, ...] = Field(
+        (), title="Excluded frames", description="Cine: frames whose samples are left out, counted from 0."
+    )
+
+
+class ImageSettings(Stage):
+    regulariser: Literal["tv", "tikhonov"] = Field(
+        "tv", title="Regulariser", description="TSE: total variation keeps edges; tikhonov leaves all noise."
+    )
+    operator: Literal["exact", "nufft"] = Field(
+        "exact",
+        title="Operator",
+        description="TSE: exact keeps the coils still; nufft is the rotated k-space of Dabrowski et al.",
+    )
+    solver: Literal["cg", "admm", "proximal"] = Field(
+        "cg",
+        title="Solver",
+        description="TSE, tv: cg smooths the penalty and keeps texture; "
+        "admm and proximal solve the exact one.",
+    )
+    strength: float = Field(
+        1.0,
+        ge=1e-3,
+        le=1e3,
+        title="λ (× default)",
+        description="Regularisation λ, as a multiple of the value that the noise level sets.",
+    )
+    iterations: int = Field(
+        8, ge=1, le=500, title="Iterations", description="Iterations in each solve; unrolled defaults to 5."
+    )
+
+
+class RunSettings(Stage):
+    slices: tuple[int, ...] | None = Field(
+        None, title="Slices", description="Only these slices, counted from 0 in spatial order, as in 0,4-7."
+    )
+
+
+STAGES = (
+    RunSettings,
+    ReadSettings,
+    CoilSettings,
+    MotionSettings,
+    FilterSettings,
+    FlowSettings,
+    ImageSettings,
+)
+
+
+class Settings(BaseModel):
+    """The settings of all stages. Their names are unique, so `replace` needs no stage."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    run: RunSettings = RunSettings()
+    read: ReadSettings = ReadSettings()
+    coils: CoilSettings = CoilSettings()
+    motion: MotionSettings = MotionSettings()
+    filter: FilterSettings = FilterSettings()
+    cine: FlowSettings = FlowSettings()
+    image: ImageSettings = ImageSettings()
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed, such as `replace(method="sense", strength=2)`.
+
+        A new method brings its own defaults, for the settings that still had those of the old one.
+        """
+        _check_names(changes, [name for stage in STAGES for name in stage.model_fields])
+        old, new = (
+            self.motion.method,
+            self.motion.replace(method=changes.get("method", self.motion.method)).method,
+        )
+        for _, stage in self if old != new else ():
+            for name, value in stage:
+                default = type(stage).model_fields[name].default
+                if value == _METHOD_DEFAULTS.get(old, {}).get(name, default):
+                    changes.setdefault(name, _METHOD_DEFAULTS.get(new, {}).get(name, default))
+        stages = {
+            key: stage.replace(
+                **{name: changes[name] for name in type(stage).model_fields if name in changes}
+            )
+            for key, stage in self
+        }
+        return self.model_copy(update=stages)
+
+    def without_files(self) -> Self:
+        """For a page that is passed on: the name of a file can tell the patient's."""
+        return self.replace(weights=None, **dict.fromkeys(_FILES))
+
+    def resolved(self) -> Self:
+        """With the full paths of the files that it names, as a worker in another folder needs them."""
+        files = self.read.files() | {"weights": self.motion.weights}
+        return self.replace(
+            **{name: Path(v).resolve() for name, v in files.items() if v and Path(v).exists()}
+        )
+
+    def to_toml(self) -> str:
+        stages = {key: stage for key, stage in self.model_dump(exclude_none=True).items() if stage}
+        return tomli_w.dumps({"format_version": FORMAT_VERSION} | stages)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read a TOML file. Missing settings keep their defaults, and the section headers are optional."""
+        return cls().replace(**_read_toml(Path(path)))
+
+
+class Exports(Stage):
+    """Further files for a result folder."""
+
+    dicom: bool = Field(False, title="DICOM", description="Also write both images as DICOM series.")
+    keep_patient: bool = Field(
+        False,
+        title="Keep patient details",
+        description="Put the patient's name, ID and birth date into DICOM.",
+    )
+    phase: bool = Field(False, title="Phase", description="Also write the phase of both images as NIfTI.")
+    cfl: bool = Field(False, title="BART .cfl", description="Also write both complex images as BART .cfl.")
+
+    @property
+    def bytes_per_voxel(self) -> int:
+        return 8 + 5 * self.dicom + 8 * self.phase + 16 * self.cfl
+
+
+def _check_names(given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            guess = difflib.get_close_matches(name, known, 1)
+            raise InputError(
+                f"There is no setting {name!r}" + (f"; did you mean {guess[0]!r}?" if guess else ".")
+            )
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    """The values of a TOML file by name, whatever section they stand in."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{path.name} cannot be read as TOML: {getattr(error, 'strerror', error)}."
+        ) from None
+    values: dict[str, Any] = {}
+    for key, entry in document.items():
+        for name, value in entry.items() if isinstance(entry, dict) else [(key, entry)]:
+            name = name.lower().replace("-", "_")
+            if name in values and values[name] != value:
+                raise InputError(f"{path.name} gives {name} two different values.")
+            values[name] = value
+    if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise InputError(
+            f"{path.name} has format version {version!r}, and this napari-mcmr reads {FORMAT_VERSION}."
+        )
+    return values

@@ -1,0 +1,1 @@
+"""The one scheduler under `correct`, `mcmr batch` and the workbench."""

@@ -1,0 +1,108 @@
+"""Runs the scans that are due on dask.distributed. Workers must see the same files as the caller."""
+
+import json
+import logging
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from napari_mcmr.data.errors import InputError
+from napari_mcmr.engine.batch.plan import STAMP, Entry
+from napari_mcmr.engine.correct_file import Job
+
+_LOOPBACK = "127.0.0.1"
+_BYTES_A_WORKER = 3_000_000_000
+
+
+def _correct(entry: Entry, job: Job, device: str, threads: int | None, tag: str) -> str | None:
+    """On a worker. Gives what went wrong, if anything."""
+    import torch
+    from dask.system import CPU_COUNT
+    from distributed import get_worker
+
+    worker = get_worker()
+    torch.set_num_threads(threads or max(CPU_COUNT // worker.state.nthreads, 1))
+    if device in ("auto", "cuda") and torch.cuda.is_available() and isinstance(worker.name, int):
+        device = f"cuda:{worker.name % torch.cuda.device_count()}"
+    try:
+        job.run(entry.path, entry.folder, True, device, notes={STAMP: json.dumps(entry.stamp)}, tag=tag)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _without_folder(problem: str, path: Path) -> str:
+    """The problem goes into the index, and the folder of a scan often names the patient."""
+    folder = f"{path.parent}{os.sep}"
+    return problem.replace(folder, "").replace(repr(folder)[1:-1], "")
+
+
+def _local_size(scans: int, device: str, workers: int | None) -> tuple[int, int]:
+    """Workers, and the threads of each: one worker a GPU, or one for every two cores that memory allows."""
+    import torch
+    from dask.system import CPU_COUNT
+    from distributed.system import MEMORY_LIMIT
+
+    cards = torch.cuda.device_count() if device in ("auto", "cuda") else int(device != "cpu")
+    workers = min(workers or cards or max(min(CPU_COUNT // 2, MEMORY_LIMIT // _BYTES_A_WORKER), 1), scans)
+    return workers, max(CPU_COUNT // workers, 1)
+
+
+@contextmanager
+def _client(scheduler: str | None, workers: int) -> Iterator[Any]:
+    from distributed import Client, LocalCluster
+
+    with ExitStack() as stack:
+        target = scheduler or stack.enter_context(
+            LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host=_LOOPBACK,
+                dashboard_address=f"{_LOOPBACK}:0",
+                worker_dashboard_address=f"{_LOOPBACK}:0",
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=0,
+                silence_logs=logging.ERROR,
+            )
+        )
+        try:
+            client = stack.enter_context(Client(target, timeout=15))
+        except (OSError, ValueError):
+            raise InputError(f"No dask scheduler answers at {scheduler}.") from None
+        yield client
+
+
+def run(
+    entries: Sequence[Entry],
+    job: Job,
+    device: str = "auto",
+    scheduler: str | None = None,
+    workers: int | None = None,
+    threads: int | None = None,
+) -> Iterator[tuple[Entry, str | None]]:
+    """Each scan as it ends, with what went wrong. The scans of a worker that dies go to the others."""
+    from distributed import KilledWorker, as_completed
+
+    if scheduler is None:
+        workers, share = _local_size(len(entries), device, workers)
+        threads = threads or share
+    tag = uuid.uuid4().hex[:8]
+    try:
+        with _client(scheduler, workers or 1) as client:
+            futures = {client.submit(_correct, e, job, device, threads, tag, pure=False): e for e in entries}
+            for future in as_completed(futures):
+                try:
+                    problem = future.result()
+                except KilledWorker:
+                    problem = "Every worker that took this scan died, perhaps for want of memory."
+                except Exception as error:
+                    problem = f"The correction failed: {type(error).__name__}: {error}"
+                entry = futures.pop(future)  # once released, a result is never computed again
+                yield entry, problem and _without_folder(problem, entry.path)
+    finally:
+        for draft in entries[0].folder.parent.glob(f".mcmr-{tag}*"):  # what dead workers left
+            shutil.rmtree(draft, ignore_errors=True)

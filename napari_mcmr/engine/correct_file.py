@@ -1,0 +1,65 @@
+"""From a raw file to its result folder: what `mcmr correct` does once, and `mcmr batch` many times."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from napari_mcmr.data.errors import InputError
+from napari_mcmr.data.settings import Exports, Settings
+from napari_mcmr.io.files.folders import check_target, whole_folder
+from napari_mcmr.io.locations import remember_scan, with_recalled_files
+from napari_mcmr.io.reader import choose_image, read_all
+from napari_mcmr.io.results.result import Summary
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that decides a result, besides the raw file."""
+
+    settings: Settings = field(default_factory=Settings)
+    exports: Exports = field(default_factory=Exports)
+    motion: Path | None = None
+    image: str | None = None
+    """Number or label of the one image to correct."""
+    filters: Mapping[str, Any] = field(default_factory=dict)
+    """Those asked for by name, which act on `motion` too."""
+
+    def run(
+        self,
+        path: Path,
+        output: Path,
+        overwrite: bool,
+        device: str = "auto",
+        progress: Callable[[float, str], None] | None = None,
+        notes: Mapping[str, str] = {},
+        tag: str = "",
+    ) -> list[Summary]:
+        """`notes` are further text files for the folder, by name. `tag` marks its hidden draft."""
+        scans = read_all(path, **with_recalled_files(self.settings.read, path).model_dump())
+        if self.image is not None:
+            scans = [choose_image(scans, self.image)]
+        if self.motion and len(scans) > 1:
+            raise InputError(f"The file holds {len(scans)} images; say with --image which the motion is for.")
+        check_target(output, overwrite, sum(self.exports.bytes_per_voxel * scan.voxels for scan in scans))
+        from napari_mcmr.engine.pipeline import correct  # a file that is refused never waits for torch
+
+        summaries = []
+        with whole_folder(output, overwrite, tag) as draft:
+            for number, scan in enumerate(scans):
+
+                def report(share: float, text: str, number: int = number) -> None:
+                    if progress:
+                        progress((number + share) / len(scans), text)
+
+                folder = draft / scan.protocol.label if len(scans) > 1 else draft
+                folder.mkdir(exist_ok=True)
+                result = correct(
+                    scan, self.settings, motion=self.motion, device=device, progress=report, **self.filters
+                )
+                result.write(folder, self.exports)
+                summaries.append(result.summary)
+            for name, text in notes.items():
+                (draft / name).write_text(text, encoding="utf-8")
+        remember_scan(scans[0], path)
+        return summaries

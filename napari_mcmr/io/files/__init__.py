@@ -1,0 +1,1 @@
+"""Writing files safely, and reading them as people save them."""

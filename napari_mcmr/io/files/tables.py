@@ -1,0 +1,89 @@
+"""Tables as people and spreadsheets save them, and tables for a spreadsheet to open."""
+
+import csv
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from napari_mcmr.data.errors import InputError
+from napari_mcmr.io.files.folders import whole_file
+
+MAX_BYTES = 50_000_000
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Sequence[Mapping[str, object]]) -> None:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+
+    def cell(value: object) -> object:
+        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if is_formula else f"{value:.6g}" if isinstance(value, float) else value
+
+    with whole_file(path) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_ALL)  # a spreadsheet may split at semicolons too
+        writer.writerows([columns, *([cell(row.get(name, "")) for name in columns] for row in rows)])
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
+
+
+def _find_header(lines: list[str], required: Sequence[str], name: str) -> tuple[int, str, list[str]]:
+    """The header's line, separator and column names. Titles and notes may stand above it."""
+    missing = list(required)
+    for number, line in enumerate(lines[:100]):
+        for separator in ",;\t| ":
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            columns = [_column_name(cell) for cell in cells]
+            absent = [column for column in required if column not in columns]
+            if not absent:
+                return number, separator, columns
+            missing = min(missing, absent, key=len)
+    raise InputError(f"{name} has no column named {', '.join(missing)}.")
+
+
+def _number(cell: str) -> float:
+    """No value here reaches the thousands, so a comma is a decimal mark."""
+    try:
+        return float(cell.replace(",", ".").replace("−", "-").replace("_", "?").lstrip("'"))
+    except ValueError:
+        return math.nan
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
+    """The named columns of a CSV file as finite floats. Case, order and other columns do not matter."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path.name} is larger than the limit of {MAX_BYTES // 10**6} MB for a table.")
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InputError(f"{path.name} cannot be read: {error.strerror}.") from None
+    if "\0" in text:
+        raise InputError(f"{path.name} is not UTF-8 text; save it as CSV UTF-8.")
+    lines = text.splitlines()
+    try:
+        first, separator, columns = _find_header(lines, required, path.name)
+        rows = list(csv.reader(lines[first + 1 :], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise InputError(f"{path.name} is not a CSV table: {error}.") from None
+    table: dict[str, list[float]] = {name: [] for name in (*required, *optional) if name in columns}
+    for name in table:
+        if columns.count(name) > 1:
+            raise InputError(f"{path.name} has two columns named {name}.")
+    for number, cells in enumerate(rows, first + 2):
+        if (
+            not "".join(cells).strip()
+            or cells[0].startswith("#")
+            or list(map(_column_name, cells)) == columns
+        ):
+            continue
+        if any(cell.strip() for cell in cells[len(columns) :]):
+            raise InputError(f"Line {number} of {path.name} has more values than its header has columns.")
+        row = dict(zip(columns, cells, strict=False))
+        for name, values in table.items():
+            values.append(_number(cell := row.get(name, "").strip()))
+            if not math.isfinite(values[-1]):
+                raise InputError(f"Line {number} of {path.name} has {cell[:20]!r} for {name}, not a number.")
+    return {name: np.array(values) for name, values in table.items()}

@@ -1,0 +1,56 @@
+"""BART's pair of a `.hdr` and a `.cfl` file."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from napari_mcmr.data.errors import InputError
+from napari_mcmr.io.raw.arrays import KspaceArray
+from napari_mcmr.io.raw.rows import check_limit, out_of_scope
+
+_AXES = {0: "read", 1: "phase", 3: "coil", 5: "contrast", 10: "frame", 13: "slice", 14: "average"}
+_MARK = "# Dimensions"
+
+
+def is_bart(path: Path) -> bool:
+    header = path.with_suffix(".hdr")
+    if path.suffix.lower() == ".cfl" and not header.is_file():
+        raise InputError(f"A BART file needs its header, and {header.name} is missing.")
+    if path.suffix.lower() not in (".cfl", ".hdr"):
+        return False
+    check_limit("bytes of header", header.stat().st_size)
+    return _MARK.encode() in header.read_bytes()
+
+
+def read_cfl(path: Path) -> KspaceArray:
+    text = path.with_suffix(".hdr").read_text(encoding="utf-8", errors="replace")
+    sizes = [int(word) for word in text.partition(_MARK)[2].strip().splitlines()[0].split()]
+    sizes += [1] * (16 - len(sizes))
+    if sizes[0] == 1 and sizes[2] > 1:
+        raise out_of_scope("a non-Cartesian scan")
+    if sizes[2] > 1:
+        raise out_of_scope("a 3D scan")
+    for axis, size in enumerate(sizes):
+        if size != 1 and axis not in _AXES:
+            raise InputError(
+                f"BART's dimension {axis} has the size {size}, "
+                f"and k-space uses only {', '.join(map(str, _AXES))}."
+            )
+    samples = path.with_suffix(".cfl")
+    if not samples.is_file() or samples.stat().st_size < 8 * math.prod(sizes):
+        raise InputError(
+            f"{samples.name} is missing or incomplete: its header claims {math.prod(sizes):,} samples."
+        )
+    array = np.memmap(samples, "<c8", "r", shape=tuple(sizes[axis] for axis in _AXES), order="F")
+    return KspaceArray(array, list(_AXES.values()))
+
+
+def write_cfl(path: Path, volume: np.ndarray) -> None:
+    """`volume` is complex [read, phase, slice] or [read, phase, slice, frame]."""
+    volume, sizes = volume.reshape(*volume.shape[:3], -1), [1] * 16
+    sizes[0], sizes[1], sizes[13], sizes[10] = volume.shape
+    path.with_suffix(".hdr").write_text(
+        f"{_MARK}\n{' '.join(map(str, sizes))}\n", encoding="ascii", newline="\n"
+    )
+    volume.astype("<c8").transpose(2, 3, 1, 0).tofile(path)

@@ -1,0 +1,146 @@
+"""Writes a scan as an ISMRMRD file."""
+
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import h5py
+import numpy as np
+
+from napari_mcmr.data.scan import Scan
+from napari_mcmr.io.files.folders import whole_file
+from napari_mcmr.io.formats.mrd import CALIBRATION, NOISE
+from napari_mcmr.io.raw.timing import TICK_S
+
+_COUNTERS = [
+    (name, "u2")
+    for name in [
+        "kspace_encode_step_1",
+        "kspace_encode_step_2",
+        "average",
+        "slice",
+        "contrast",
+        "phase",
+        "repetition",
+        "set",
+        "segment",
+    ]
+]
+_HEAD = np.dtype(
+    [("version", "u2"), ("flags", "u8"), ("measurement_uid", "u4"), ("scan_counter", "u4")]
+    + [("acquisition_time_stamp", "u4"), ("physiology_time_stamp", "u4", 3)]
+    + [(name, "u2") for name in ("number_of_samples", "available_channels", "active_channels")]
+    + [("channel_mask", "u8", 16)]
+    + [(name, "u2") for name in ("discard_pre", "discard_post", "center_sample", "encoding_space_ref")]
+    + [("trajectory_dimensions", "u2"), ("sample_time_us", "f4")]
+    + [
+        (name, "f4", 3)
+        for name in ("position", "read_dir", "phase_dir", "slice_dir", "patient_table_position")
+    ]
+    + [("idx", [*_COUNTERS, ("user", "u2", 8)]), ("user_int", "i4", 8), ("user_float", "f4", 8)]
+)
+ACQUISITION = np.dtype([("head", _HEAD), ("traj", h5py.vlen_dtype("f4")), ("data", h5py.vlen_dtype("f4"))])
+
+_NOISE_SAMPLES = 4096
+_START_TICK = 14_400_000
+
+
+def write_mrd(path: Path, scan: Scan) -> None:
+    """Write slice by slice, so that memory holds one. A cine's frames are stamped as already binned."""
+    with whole_file(path) as draft, h5py.File(draft, "w") as file:
+        group = file.create_group("dataset")
+        table = group.create_dataset("data", (0,), ACQUISITION, maxshape=(None,), chunks=(64,))
+
+        def append(heads: np.ndarray, samples: np.ndarray) -> None:
+            rows = np.zeros(len(heads), ACQUISITION)
+            heads["version"], heads["scan_counter"] = 1, len(table) + np.arange(len(heads))
+            heads["active_channels"] = heads["available_channels"] = samples.shape[1]
+            heads["number_of_samples"], heads["center_sample"] = samples.shape[2], samples.shape[2] // 2
+            rows["head"] = heads
+            for row, data in zip(rows, samples.astype(np.complex64), strict=True):
+                row["traj"], row["data"] = np.zeros(0, "f4"), np.ascontiguousarray(data).view("f4").ravel()
+            table.resize(len(table) + len(rows), 0)
+            table[-len(rows) :] = rows
+
+        if (covariance := scan.noise_covariance()) is not None:
+            heads = np.zeros(16, _HEAD)
+            heads["flags"] = 1 << (NOISE - 1)
+            append(heads, _noise_with(covariance).reshape(len(covariance), 16, -1).swapaxes(0, 1))
+        for index in range(scan.geometry.slices):
+            samples = scan.fetch(rows := scan.rows(index))
+            append(_heads(scan, scan.readouts[rows]), samples)
+        group.create_dataset("xml", (1,), h5py.string_dtype("ascii"))[0] = _header(scan, samples.shape[2])
+
+
+def _noise_with(covariance: np.ndarray) -> np.ndarray:
+    """A noise scan [coil, sample] that has exactly this covariance."""
+    white = np.linalg.qr(
+        np.random.default_rng(0).standard_normal((_NOISE_SAMPLES, len(covariance), 2)) @ [1, 1j]
+    )[0]
+    variances, directions = np.linalg.eigh(covariance)
+    return directions * np.sqrt(_NOISE_SAMPLES * variances.clip(0)) @ white.T
+
+
+def _heads(scan: Scan, readouts: np.ndarray) -> np.ndarray:
+    geometry, heads = scan.geometry, np.zeros(len(readouts), _HEAD)
+    heads["flags"] = readouts["is_reference"].astype("u8") << (CALIBRATION - 1)
+    heads["acquisition_time_stamp"] = _START_TICK + np.round(readouts["time_s"] / TICK_S)
+    if scan.protocol.gating != "real-time" and scan.protocol.frame_time_s:
+        heads["physiology_time_stamp"][:, 0] = np.round(
+            (readouts["frame"] + 0.5) * scan.protocol.frame_time_s / TICK_S
+        )
+    heads["position"] = geometry.position_mm + np.outer(readouts["slice"], geometry.slice_step_mm)
+    heads["read_dir"], heads["phase_dir"] = geometry.read_direction, geometry.phase_direction
+    heads["slice_dir"] = np.divide(geometry.slice_step_mm, np.linalg.norm(geometry.slice_step_mm))
+    heads["idx"]["kspace_encode_step_1"] = (readouts["line"] + geometry.grid[1] // 2) % geometry.grid[1]
+    heads["idx"]["slice"], heads["idx"]["phase"] = readouts["slice"], readouts["frame"]
+    return heads
+
+
+def _header(scan: Scan, samples: int) -> bytes:
+    geometry, protocol = scan.geometry, scan.protocol
+
+    def space(matrix: Any, fov: Any) -> dict[str, Any]:
+        return {
+            "matrixSize": {"x": matrix[0], "y": matrix[1], "z": 1},
+            "fieldOfView_mm": {"x": fov[0], "y": fov[1], "z": geometry.thickness_mm},
+        }
+
+    def limit(count: int, centre: int = 0) -> dict[str, int]:
+        return {"minimum": 0, "maximum": count - 1, "center": centre}
+
+    read_fov = geometry.grid_fov_mm[0] * samples / geometry.grid[0]
+    is_separate = scan.readouts["is_reference"].any()
+    factors = {"kspace_encoding_step_1": round(protocol.acceleration) or 1, "kspace_encoding_step_2": 1}
+    tree = {
+        "acquisitionSystemInformation": {"receiverChannels": protocol.coils},
+        "experimentalConditions": {"H1resonanceFrequency_Hz": 123_200_000},
+        "encoding": {
+            "encodedSpace": space((samples, geometry.grid[1]), (read_fov, geometry.grid_fov_mm[1])),
+            "reconSpace": space(geometry.matrix, np.multiply(geometry.matrix, geometry.spacing_mm)),
+            "encodingLimits": {
+                "kspace_encoding_step_1": limit(geometry.grid[1], geometry.grid[1] // 2),
+                "slice": limit(geometry.slices),
+                "phase": limit(protocol.frames),
+            },
+            "trajectory": "cartesian",
+            "parallelImaging": {
+                "accelerationFactor": factors,
+                "calibrationMode": "separate" if is_separate else None,
+            },
+            "echoTrainLength": protocol.echo_train_length,
+        },
+        "sequenceParameters": {"TR": protocol.repetition_time_ms, "TE": protocol.echo_time_ms},
+    }
+
+    def add(parent: ElementTree.Element, children: dict[str, Any]) -> ElementTree.Element:
+        for tag, value in children.items():
+            if isinstance(value, dict):
+                add(ElementTree.SubElement(parent, tag), value)
+            elif value is not None:
+                ElementTree.SubElement(parent, tag).text = str(value)
+        return parent
+
+    return ElementTree.tostring(
+        add(ElementTree.Element("ismrmrdHeader", xmlns="http://www.ismrm.org/ISMRMRD"), tree)
+    )

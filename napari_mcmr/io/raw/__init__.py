@@ -1,0 +1,1 @@
+"""From a reader's rows to scans, in the same way for every format."""

@@ -1,0 +1,228 @@
+"""From a reader's rows to scans: one for each image that the file holds."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from napari_mcmr.data.errors import InputError
+from napari_mcmr.data.scan import READOUT, Geometry, Protocol, Scan
+from napari_mcmr.data.settings import Kind, ReadSettings
+from napari_mcmr.io.raw.gating import Frames, find_frames, repetitions_are_frames
+from napari_mcmr.io.raw.placement import Layout, find_layout, place
+from napari_mcmr.io.raw.rows import Header, Raw, Role, check_limit
+from napari_mcmr.io.raw.stacks import Stack, find_stacks
+from napari_mcmr.io.raw.timing import TICK_S, elapsed_ticks, find_shots, groups
+
+MIN_FRAMES = 3
+
+
+@contextmanager
+def damage_is_input_error() -> Iterator[None]:
+    """File libraries answer damage with all kinds of errors; users get one sentence."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:160]
+        raise InputError(f"The file is incomplete or damaged ({cause}).") from error
+
+
+def assemble(raw: Raw, settings: ReadSettings) -> list[Scan]:
+    """Contrasts, sets, repetitions and stacks of slices each become a scan; averages stay together."""
+    rows = raw.rows.copy()
+    if not (rows["role"] == Role.IMAGE).any():
+        raise InputError("The file has no image lines.")
+    if not raw.header.has_separate_reference:  # embedded reference lines are part of the scan
+        rows["role"][(rows["role"] == Role.REFERENCE) & _is_like_image(rows)] = Role.IMAGE
+    source = np.flatnonzero(rows["role"] == Role.IMAGE)
+    rows["stamp"][source] = elapsed_ticks(rows["stamp"][source])
+    source = source[np.argsort(rows["stamp"][source], kind="stable")]
+    if np.ptp(rows["coils"][source]):
+        raise InputError("The image lines differ in their number of coils.")
+    check_limit("coils", rows["coils"][source[0]])
+
+    kind = _settle_kind(rows, source, settings)
+    counters = ["contrast", "set", "repetition"] + ["phase"] * (kind == "tse")
+    counters = [name for name in counters if np.ptp(rows[name][source])]
+    keys = np.column_stack([np.zeros(len(source), int), *(rows[name][source] for name in counters)])
+    scans = []
+    for own in groups(np.unique(keys, axis=0, return_inverse=True)[1].ravel()):
+        image = source[own]
+        header = replace(raw.header, assumptions=list(raw.header.assumptions))
+        layout = find_layout(rows[image], header)
+        thickness = (
+            header.thickness_mm if header.thickness_mm and header.thickness_mm > 0 else min(layout.spacing_mm)
+        )
+        stacks = find_stacks(rows[image], header, thickness)
+        for number, stack in enumerate(stacks):
+            label = [f"{name}-{rows[name][image[0]]}" for name in counters] + [f"stack-{number}"] * (
+                len(stacks) > 1
+            )
+            part = replace(raw, rows=rows, header=replace(header, assumptions=list(header.assumptions)))
+            chosen = image[np.isin(rows["slice"][image], stack.counters)]
+            geometry = _geometry(layout, stack, thickness)
+            scans.append(_scan(part, chosen, layout, stack, geometry, kind, "_".join(label), settings))
+    return scans
+
+
+def _is_like_image(rows: np.ndarray) -> np.ndarray:
+    """A reference scan with a readout of another length is separate, whatever the header says."""
+    return np.isin(rows["samples"], rows["samples"][rows["role"] == Role.IMAGE])
+
+
+def _settle_kind(rows: np.ndarray, source: np.ndarray, settings: ReadSettings) -> Kind:
+    """Decide the kind, and move frames that are counted as repetitions into `phase`."""
+    if settings.kind == "tse" or np.ptp(rows["phase"][source]):
+        return settings.kind or "cine"
+    if settings.kind == "cine" or repetitions_are_frames(rows[source]):
+        rows["phase"], rows["repetition"] = rows["repetition"].copy(), 0
+        return "cine"
+    return "tse"
+
+
+def _geometry(layout: Layout, stack: Stack, thickness_mm: float) -> Geometry:
+    return Geometry(
+        grid=layout.grid,
+        grid_fov_mm=layout.grid_fov_mm,
+        matrix=layout.matrix,
+        spacing_mm=layout.spacing_mm,
+        thickness_mm=thickness_mm,
+        slices=len(stack.counters),
+        position_mm=stack.position.tolist(),
+        slice_step_mm=stack.step.tolist(),
+        read_direction=stack.read.tolist(),
+        phase_direction=stack.phase.tolist(),
+    )
+
+
+def _scan(
+    raw: Raw,
+    source: np.ndarray,
+    layout: Layout,
+    stack: Stack,
+    geometry: Geometry,
+    kind: Kind,
+    label: str,
+    settings: ReadSettings,
+) -> Scan:
+    """The scan made of the rows `source` of the file."""
+    header, first = raw.header, raw.rows[source[0]]
+    rows = raw.rows[source]
+    rows["stamp"] -= rows["stamp"].min()
+    readouts, frames = _order(rows, header, kind, settings)
+    readouts["line"] = rows["line"] - layout.centre_line
+    kept = np.flatnonzero(readouts["frame"] >= 0)
+    kept = kept[np.argsort(readouts["time_s"][kept], kind="stable")]
+    source, readouts = source[kept], readouts[kept]
+
+    reference_source, references = _references(raw, source, layout, stack)
+    everything = np.r_[source, reference_source]
+    table = np.r_[readouts, references]
+    by_counter = np.argsort(stack.counters)
+    table["slice"] = by_counter[np.searchsorted(stack.counters[by_counter], raw.rows["slice"][everything])]
+    slices = [table[own] for own in groups(table["slice"][: len(readouts)])]
+    frame_count = frames.count if frames else 1
+    check_limit(
+        "samples in a slice", max(max(map(len, slices)), layout.grid[1]) * first["coils"] * layout.samples
+    )
+    check_limit(
+        "pixels in all frames of a slice", frame_count * max(math.prod(layout.grid), math.prod(layout.matrix))
+    )
+
+    noise = np.flatnonzero((raw.rows["role"] == Role.NOISE) & (raw.rows["coils"] == first["coils"]))[:256]
+    measured = np.mean([len(np.unique(own[["frame", "line"]])) for own in slices])
+    echo_times = header.echo_times_ms
+    protocol = Protocol(
+        format=header.format,
+        kind=kind,
+        label=label,
+        coils=first["coils"],
+        shots=readouts["shot"].max() + 1,
+        frames=frame_count,
+        frame_time_s=frames.time_s if frames else None,
+        gating=(settings.gating or frames.gating) if frames else None,
+        acceleration=layout.grid[1] * frame_count / measured,
+        has_noise_scan=len(noise) > 0,
+        is_order_known=header.has_order and bool(rows["stamp"].any()),
+        repetition_time_ms=header.repetition_time_ms,
+        echo_time_ms=echo_times[first["contrast"]] if first["contrast"] < len(echo_times) else None,
+        echo_train_length=np.bincount(slices[0]["shot"]).max() if readouts["shot"].any() else 1,
+        assumptions=tuple(dict.fromkeys(header.assumptions)),
+    )
+    return Scan(
+        geometry,
+        protocol,
+        table,
+        fetch=partial(_fetch, raw, everything, layout.samples),
+        noise_covariance=cache(partial(_noise_covariance, raw, noise, first["dwell_us"])),
+        echo_extent=layout.echo_extent,
+        read_settings=settings,
+        patient=header.patient,
+    )
+
+
+def _order(
+    rows: np.ndarray, header: Header, kind: Kind, settings: ReadSettings
+) -> tuple[np.ndarray, Frames | None]:
+    """A table with the shot or frame, and the time, of each row."""
+    readouts = np.zeros(len(rows), READOUT)
+    if kind == "tse":
+        readouts["shot"], readouts["time_s"] = find_shots(rows, header, settings)
+        return readouts, None
+    frames = find_frames(rows, header)
+    if frames.count < MIN_FRAMES:
+        raise InputError(
+            f"A cine needs at least {MIN_FRAMES} frames and this scan has {frames.count}; "
+            "set the kind to tse to reconstruct each by itself."
+        )
+    readouts["frame"], readouts["time_s"] = frames.of_row, rows["stamp"] * TICK_S
+    return readouts, frames
+
+
+def _references(raw: Raw, source: np.ndarray, layout: Layout, stack: Stack) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that serve the coil maps only, and their part of the table."""
+    rows = raw.rows
+    is_fit = np.isin(rows["slice"], stack.counters) & (rows["coils"] == rows["coils"][source[0]])
+    found = np.flatnonzero(is_fit & (rows["role"] == Role.REFERENCE))
+    centre, pooled = layout.centre_line, raw.header.interleaved_over
+    if len(found):
+        found = found[rows["contrast"][found] == rows["contrast"][found].min()]
+        low, high = rows["line"][found].min(), rows["line"][found].max()
+        if not low + (high - low) / 4 <= centre <= high - (high - low) / 4:  # it numbers its lines by itself
+            centre = (low + high + 1) // 2
+    elif pooled in ("repetition", "contrast", "set") and np.ptp(rows[pooled][rows["role"] == Role.IMAGE]):
+        found = np.flatnonzero(is_fit & (rows["role"] == Role.IMAGE) & (np.abs(rows["line"] - centre) <= 16))
+    found = found[np.abs(rows["line"][found] - centre + 0.5) < layout.grid[1] / 2]
+    references = np.zeros(len(found), READOUT)
+    references["line"], references["shot"], references["is_reference"] = (
+        rows["line"][found] - centre,
+        -1,
+        True,
+    )
+    return found, references
+
+
+def _fetch(raw: Raw, source: np.ndarray, samples: int, rows: np.ndarray) -> np.ndarray:
+    indices, inverse = np.unique(source[rows], return_inverse=True)
+    with damage_is_input_error():
+        placed = place(raw, indices, samples)
+    if not np.isfinite(placed.view(np.float32)).all():
+        raise InputError("The file holds samples that are NaN or infinite.")
+    return placed if np.array_equal(indices, source[rows]) else placed[inverse]
+
+
+def _noise_covariance(raw: Raw, indices: np.ndarray, image_dwell_us: float) -> np.ndarray | None:
+    if not len(indices):
+        return None
+    with damage_is_input_error():
+        samples = np.hstack(raw.fetch(indices)).astype(np.complex128)
+    if not np.isfinite(samples).all():
+        raise InputError("The noise scan holds samples that are NaN or infinite.")
+    noise_dwell_us = raw.rows["dwell_us"][indices[0]]
+    ratio = noise_dwell_us / image_dwell_us if noise_dwell_us > 0 and image_dwell_us > 0 else 1.0
+    return samples @ samples.conj().T / samples.shape[1] * ratio / raw.header.noise_bandwidth

@@ -1,0 +1,106 @@
+"""`report.html`: one page that needs no other file."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from napari_mcmr.assessment.quality import longest_flow
+from napari_mcmr.data.orientation import Upright
+from napari_mcmr.data.outcome import SliceResult
+from napari_mcmr.data.scan import Geometry, Protocol, describe
+from napari_mcmr.data.settings import Settings
+from napari_mcmr.io.results.report import pictures, plots
+from napari_mcmr.io.results.report.templates import render
+
+_MOST_ANIMATED_FRAMES = 60
+
+
+def render_report(
+    geometry: Geometry, protocol: Protocol, settings: Settings, slices: Mapping[int, SliceResult]
+) -> str:
+    upright, parts = Upright.of(geometry), [slices[index] for index in sorted(slices)]
+    spacing = upright.sizes(geometry.spacing_mm)
+    white = pictures.white_level([np.abs(part.corrected[..., ::2, ::2]) for part in parts])
+    sections = []
+    for part in parts:
+        images = [
+            pictures.grey(upright(np.abs(image)), white) for image in (part.uncorrected, part.corrected)
+        ]
+        if part.flow is None:
+            panels = {
+                "before": _jpeg(pictures.true_aspect(images[0][0], spacing)),
+                "after": _jpeg(pictures.true_aspect(images[1][0], spacing)),
+            }
+        else:
+            panels = _cine_panels(images, upright.flow(part.flow), spacing, protocol.frame_time_s)
+        sections.append({"figures": part.figures, **panels})
+    return render(
+        "report.html",
+        facts=describe(geometry, protocol),
+        protocol=protocol,
+        verdicts=Counter(part.figures.verdict for part in parts).most_common(),
+        plot=_plot(protocol, parts),
+        sections=sections,
+        edges=upright.edges,
+        method=settings.motion.method,
+        settings=settings.without_files().to_toml(),
+    )
+
+
+def _embedded(kind: str, write: Callable[[io.BytesIO], Any]) -> str:
+    write(buffer := io.BytesIO())
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _jpeg(picture: Image.Image) -> str:
+    return _embedded("jpeg", lambda buffer: picture.save(buffer, "JPEG", quality=93))
+
+
+def _cine_panels(
+    images: list[np.ndarray], flow: np.ndarray, spacing: tuple[float, float], frame_time_s: float | None
+) -> dict[str, Any]:
+    row, _ = pictures.busiest_pixel(images[1])
+    frame, longest = int(np.linalg.norm(flow, axis=1).sum((1, 2)).argmax()), longest_flow(flow)
+    # One animation for both, so that they stay in step.
+    movie = [
+        pictures.true_aspect(both, spacing) for both in np.concatenate(images, -1)[:_MOST_ANIMATED_FRAMES]
+    ]
+    profiles = Image.fromarray(np.concatenate([image[:, row] for image in images], -1))
+    overlay = pictures.flow_colours(flow[frame], longest) * 0.9 + images[1][frame, ..., None] * 0.4
+    overlay[row, ::4] = 255
+    return {
+        "movie": _embedded("gif", lambda buffer: pictures.write_gif(buffer, movie, frame_time_s)),
+        "profiles": _jpeg(
+            profiles.resize((3 * profiles.width, profiles.width // 2), Image.Resampling.BICUBIC)
+        ),
+        "flow": _jpeg(pictures.true_aspect(pictures.grey(overlay, 255), spacing, 2)),
+        "flow_frame": frame,
+        "flow_mm": longest,
+    }
+
+
+def _plot(protocol: Protocol, parts: list[SliceResult]) -> str | None:
+    if protocol.kind == "cine":
+        figure = Figure((9, 2.4))
+        figure.subplots_adjust(0.09, 0.2, 0.99, 0.97)
+        plots.plot_convergence(figure.subplots(), [part.figures.convergence for part in parts])
+    elif protocol.shots > 1:
+        figure = Figure((9, 5.6))
+        figure.subplots_adjust(0.08, 0.09, 0.99, 0.99, hspace=0.12)
+        motions = {part.figures.slice: part.motion for part in parts if part.motion is not None}
+        residuals = {part.figures.slice: part.figures.shot_residuals for part in parts}
+        plots.plot_motion(figure.subplots(4, sharex=True), motions, residuals)
+    else:
+        return None
+    for axis in figure.axes:
+        axis.spines[["top", "right"]].set_visible(False)
+    return _embedded(
+        "svg+xml",
+        lambda buffer: figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None}),
+    )

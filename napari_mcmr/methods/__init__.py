@@ -1,0 +1,1 @@
+"""The methods. They compute; they read no files and give no verdicts."""

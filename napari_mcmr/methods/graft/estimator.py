@@ -1,0 +1,54 @@
+"""The network as a `FlowEstimator`, for any matrix and number of frames."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from napari_mcmr.methods.graft.network import Graft
+
+_LONGEST_SIDE = 224
+"""Larger frames are scaled down: to the pixels that it is trained on, and since all-pairs correlation grows
+with the fourth power of the side."""
+
+_CORRELATIONS = {"cpu": 60_000_000, "cuda": 1_000_000_000}
+"""Entries of the correlation volumes that are held at once."""
+
+
+class GraftFlow:
+    def __init__(self, network: Graft, is_cyclic: bool) -> None:
+        self.network, self.is_cyclic = network, is_cyclic
+
+    @property
+    def paper_lambda(self) -> float:
+        return float(self.network.log_lambda.detach().exp())
+
+    def groups(self, targets: Tensor, offsets: Sequence[int], frames: int) -> Tensor:
+        """[target, offset]: the other frame of each pair. Without a cycle, the end frames stand in."""
+        others = targets[:, None] + targets.new_tensor(offsets)
+        return others % frames if self.is_cyclic else others.clamp(0, frames - 1)
+
+    def chunks(self, frames: Tensor, offsets: Sequence[int]) -> Iterator[tuple[Tensor, list[int]]]:
+        """Targets and runs of offsets whose pairs fit in memory together."""
+        pairs = max(_CORRELATIONS[frames.device.type] // (frames[0].numel() // 16) ** 2, 2)
+        for run in np.array_split(offsets, -(-len(offsets) // pairs)):
+            for targets in torch.arange(len(frames), device=frames.device).split(max(pairs // len(run), 1)):
+                yield targets, run.tolist()
+
+    @torch.no_grad()
+    def __call__(self, frames: Tensor, offsets: Sequence[int]) -> dict[int, Tensor]:
+        shape = frames.shape[1:]
+        if (shrink := _LONGEST_SIDE / max(shape)) < 1:
+            frames = functional.interpolate(frames[None], scale_factor=shrink, mode="area")[0]
+        wanted, encoded = sorted({*offsets, -1, 1}), self.network.encode(frames)  # a group has two sides
+        flows = {offset: frames.new_empty(len(frames), 2, *frames.shape[1:]) for offset in wanted}
+        for targets, run in self.chunks(frames, wanted):
+            found = self.network(encoded, targets, self.groups(targets, run, len(frames)))
+            for member, offset in enumerate(run):
+                flows[offset][targets] = found[:, member]
+        if shrink < 1:
+            stretch = frames.new_tensor(np.divide(shape, frames.shape[1:]))[:, None, None]
+            return {o: functional.interpolate(flows[o], shape, mode="bilinear") * stretch for o in offsets}
+        return {offset: flows[offset] for offset in offsets}

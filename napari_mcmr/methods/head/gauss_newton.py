@@ -1,0 +1,100 @@
+"""One Gauss-Newton step in the image, the coil maps, the shots' gains and their poses, all together.
+
+Alternating updates crawl, because the image and the maps absorb part of every pose error. Here the few
+unknowns of each shot are eliminated, which leaves one conjugate-gradient solve for the image and the maps.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, fft
+
+from napari_mcmr.data.motion import MM_PER_UNIT, compose, invert
+from napari_mcmr.methods.head.model import Model, State
+from napari_mcmr.methods.head.timeline import Prior
+from napari_mcmr.numerics.fourier import centred
+from napari_mcmr.numerics.solver import solve
+
+_IMAGE_DAMPING = 1e-3
+_GAIN_SPREAD = 0.05
+
+
+def _pose_derivatives(image: Tensor, fov_mm: tuple[float, float]) -> list[Tensor]:
+    """The change of an image per degree of rotation and per mm of each shift."""
+    (rows, columns), device = image.shape, image.device
+    spacing, spectrum = (fov_mm[0] / rows, fov_mm[1] / columns), fft.fft2(image) * (2j * np.pi)
+    along_read = fft.ifft2(spectrum * fft.fftfreq(rows, spacing[0], device=device)[:, None])
+    along_phase = fft.ifft2(spectrum * fft.fftfreq(columns, spacing[1], device=device))
+    read, phase = centred(rows, device)[:, None] * spacing[0], centred(columns, device) * spacing[1]
+    return [(along_read * phase - along_phase * read) * (np.pi / 180), -along_read, -along_phase]
+
+
+def _flat(data: Tensor) -> Tensor:
+    """[shot, 1, real numbers]."""
+    return torch.view_as_real(data).flatten(1)[:, None]
+
+
+class _ShotUnknowns:
+    """Each shot's change of log gain (2 numbers) and, given a prior, of pose (3), solved in closed form."""
+
+    def __init__(self, model: Model, predicted: Tensor, prior: Prior | None) -> None:
+        state = model.state
+        columns = [predicted, 1j * predicted]
+        pull = -torch.view_as_real(state.gains.log())
+        precision = torch.full_like(pull, _GAIN_SPREAD**-2)
+        if prior is not None:
+            changes = _pose_derivatives(state.image, model.level.fov_mm)
+            columns += [model.to_data(model.sample(change)) for change in changes]
+            pull = torch.cat([pull, pull.new_tensor(compose(invert(state.poses), prior.poses))], 1)
+            precision = torch.cat(
+                [precision, pull.new_tensor((MM_PER_UNIT / prior.spread_mm.reshape(len(pull), -1)) ** 2)], 1
+            )
+        self.jacobian = torch.cat([_flat(column) for column in columns], 1)
+        gram = self.jacobian @ self.jacobian.mT
+        self.inverse = torch.linalg.inv_ex(
+            gram + torch.diag_embed(precision + 1e-5 * gram.diagonal(0, 1, 2))
+        ).inverse
+        self.prior_pull = (precision * pull)[:, None]
+
+    def fit(self, data: Tensor, pull: Tensor | float = 0.0) -> Tensor:
+        return (_flat(data) @ self.jacobian.mT + pull) @ self.inverse
+
+    def unexplained(self, data: Tensor, pull: Tensor | float = 0.0) -> Tensor:
+        return data - torch.view_as_complex((self.fit(data, pull) @ self.jacobian).view(*data.shape, 2))
+
+
+def gauss_newton_step(model: Model, prior: Prior | None, iterations: int, stiffness: float) -> State:
+    """A better state. Without a prior for them, the poses stay as they are."""
+    state, maps = model.state, model.map_change(stiffness)
+    predicted = model.to_data(maps.forward(state.maps))
+    shots, residual = _ShotUnknowns(model, predicted, prior), model.measured() - predicted
+
+    def split(change: Tensor) -> tuple[Tensor, Tensor]:
+        image, whitened = change.split([state.image.numel(), state.maps.numel()])
+        return image.view_as(state.image), maps.coefficients(whitened.view(-1, state.maps.shape[-1]))
+
+    def forward(image: Tensor, coefficients: Tensor) -> Tensor:
+        return model.to_data(model.sample(image).add_(maps.forward(coefficients)))
+
+    def adjoint(data: Tensor, image: Tensor | float = 0.0, coefficients: Tensor | None = None) -> Tensor:
+        """The adjoint of `forward`, plus the damping of the change that gave the data."""
+        samples = model.from_data(data)
+        parts = model.spread(samples) + _IMAGE_DAMPING * image, maps.adjoint(samples, coefficients)
+        return torch.cat([part.flatten() for part in parts])
+
+    def normal(change: Tensor) -> Tensor:
+        parts = split(change)
+        return adjoint(shots.unexplained(forward(*parts)), *parts)
+
+    image, coefficients = split(
+        solve(normal, adjoint(shots.unexplained(residual, shots.prior_pull)), iterations)
+    )
+    step = shots.fit(residual - forward(image, coefficients), shots.prior_pull)[:, 0]
+    return replace(
+        state,
+        image=state.image + image,
+        maps=state.maps + coefficients,
+        gains=state.gains * torch.complex(step[:, 0].clamp(-0.2, 0.2), step[:, 1].clamp(-0.5, 0.5)).exp(),
+        poses=state.poses if prior is None else compose(state.poses, step[:, 2:].cpu().double().numpy()),
+    )

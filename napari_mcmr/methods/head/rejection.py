@@ -1,0 +1,34 @@
+"""Weights for shots that no in-plane pose explains, as after a nod through the slice."""
+
+import numpy as np
+
+from napari_mcmr.methods.head.model import Model
+from napari_mcmr.numerics.filters import power
+
+LEAST_WEIGHT = 1e-3
+"""While estimating, a rejected shot keeps this weight, so that its pose is followed and it can return."""
+
+_NEIGHBOURS = 15
+_OUTLYING = 2.0
+_LEAST_MISFIT = 0.06
+
+
+def shot_weights(model: Model) -> np.ndarray:
+    """1 for ordinary shots, and less the more a shot's misfit stands out."""
+    level = model.level
+    counts = level.window.sum((2, 3)).cpu().numpy() * level.samples.shape[-1]
+    is_used = counts > 0
+    shots, lines = np.nonzero(is_used)[0], level.lines.cpu().numpy()[is_used]
+    misfit = model.line_misfits()[is_used] / counts[is_used]
+    energy = power(level.samples).sum((0, 3)).cpu().numpy()[is_used] / counts[is_used]
+    # Any model error grows with the signal, so a line is compared with its neighbours in k-space.
+    neighbours = np.argsort(np.abs(lines[:, None] - lines), axis=1, kind="stable")[:, :_NEIGHBOURS]
+    usual = np.maximum(np.percentile(misfit[neighbours], 40, axis=1), 1.0)
+
+    def by_shot(values: np.ndarray) -> np.ndarray:
+        return np.bincount(shots, values, len(counts)) / np.maximum(is_used.sum(1), 1)
+
+    ratio = np.exp(by_shot(np.log(np.maximum(misfit / usual, 1e-3))))
+    share = np.sqrt(by_shot(np.maximum(misfit - usual, 0) / np.maximum(energy, 1.0)))
+    is_bad = (ratio > _OUTLYING) & (share > _LEAST_MISFIT)
+    return np.where(is_bad, np.maximum(ratio**-2.0, LEAST_WEIGHT), 1.0)

@@ -1,0 +1,1 @@
+"""Linear operators with exact adjoints, and the priors that go with them."""

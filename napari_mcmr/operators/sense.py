@@ -1,0 +1,94 @@
+"""The SENSE operator without motion: coil maps, a Fourier transform and each frame's lines."""
+
+import torch
+from torch import Tensor, fft
+
+from napari_mcmr.calibration.prepare import SliceData
+from napari_mcmr.numerics.filters import power
+from napari_mcmr.numerics.fourier import centred, unit_phasor
+from napari_mcmr.numerics.solver import solve
+
+_MOST_LINES_FOR_MATRIX = 48
+
+
+class Sense:
+    """A^H A and A^H y for images [frame, set, read, phase]. A still scan has one frame.
+
+    A line that was measured several times counts that many times. `weights` [readout] scale each one's say.
+    """
+
+    def __init__(self, data: SliceData, frames: int = 1, weights: Tensor | None = None) -> None:
+        self.data, self.maps = data, data.maps
+        self.conjugate_maps = data.maps.conj().resolve_conj()
+        size = data.grid[1]
+        self.weights = torch.ones(len(data.samples), device=data.device) if weights is None else weights
+        self.cells = data.column("frame") * size + data.column("line") % size
+        self.density = (
+            self.weights.new_zeros(frames * size).index_add_(0, self.cells, self.weights).view(frames, size)
+        )
+        """[frame, phase]: the weight of each line, in the order of an uncentred FFT."""
+        self.centring = unit_phasor(
+            2 * torch.pi * (torch.arange(size, device=data.device) * (size // 2) % size) / size
+        )
+        self.is_uniform = len(data.maps) == 1 and bool((self.density == self.density[:, :1]).all())
+        self.few_lines = [self._line_matrices(density) for density in self.density]
+
+    def _line_matrices(self, density: Tensor) -> tuple[Tensor, Tensor] | None:
+        """For a frame with few lines, two thin matrix products are faster than two FFTs."""
+        lines, size = density.nonzero()[:, 0], len(density)
+        if len(lines) > _MOST_LINES_FOR_MATRIX:
+            return None
+        turns = centred(size, density.device).long()[:, None] * lines % size
+        analysis = unit_phasor(-2 * torch.pi * turns / size) / size**0.5
+        return analysis, (analysis * density[lines]).mH.resolve_conj().contiguous()
+
+    def _coil_images(self, image: Tensor) -> Tensor:
+        coil_images = self.maps[0] * image[0]
+        return coil_images if len(image) == 1 else coil_images.addcmul_(self.maps[1], image[1])
+
+    def _combine(self, coil_images: Tensor) -> Tensor:
+        return (self.conjugate_maps * coil_images).sum(1)
+
+    def frame_normal(self, image: Tensor, frame: int) -> Tensor:
+        """A^H A of one frame's sampling, for an image [set, read, phase]."""
+        if self.is_uniform:
+            return image * self.density[frame, 0]
+        if matrices := self.few_lines[frame]:
+            return self._combine(self._coil_images(image) @ matrices[0] @ matrices[1])
+        return self._combine(fft.ifft(fft.fft(self._coil_images(image)).mul_(self.density[frame] + 0j)))
+
+    def normal(self, images: Tensor) -> Tensor:
+        return torch.stack([self.frame_normal(image, frame) for frame, image in enumerate(images)])
+
+    def _frames(self) -> list[tuple[Tensor, Tensor]]:
+        """For each frame, its readouts and their lines."""
+        frames, size = self.density.shape
+        return [
+            (own := (self.cells // size == frame).nonzero()[:, 0], self.cells[own] % size)
+            for frame in range(frames)
+        ]
+
+    def right_hand_side(self) -> Tensor:
+        images = []
+        for own, lines in self._frames():
+            weighted = (
+                self.data.samples[own] * (self.weights[own] * self.centring[lines].conj())[:, None, None]
+            )
+            kspace = weighted.new_zeros(self.data.grid[1], *weighted.shape[1:]).index_add_(0, lines, weighted)
+            images.append(self._combine(fft.ifft(kspace.permute(1, 2, 0), norm="ortho")))
+        return torch.stack(images)
+
+    def residuals(self, images: Tensor) -> Tensor:
+        """[readout]: the mean squared misfit of a sample, in units of the noise."""
+        misfits = torch.zeros_like(self.weights)
+        for image, (own, lines) in zip(images, self._frames(), strict=True):
+            kspace = fft.fft(self._coil_images(image), norm="ortho")
+            predicted = kspace.gather(2, lines.expand(*kspace.shape[:2], -1)).mul_(self.centring[lines])
+            misfits[own] = power(predicted.permute(2, 0, 1) - self.data.samples[own]).mean((1, 2))
+        return misfits
+
+
+def first_image(data: SliceData) -> Tensor:
+    """A quick SENSE image [read, phase] with no motion, from which everything else starts."""
+    sense = Sense(data)
+    return solve(sense.normal, sense.right_hand_side(), 1 if sense.is_uniform else 5, 1e-3)[0, 0]

@@ -1,0 +1,92 @@
+"""Table 1 and figure 2A of Pan et al."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from napari_mcmr.assessment.quality import psnr, ssim
+from napari_mcmr.data.architectures import GraftShape
+from napari_mcmr.data.settings import Settings
+from napari_mcmr.engine.pipeline import Pipeline, slice_order
+from napari_mcmr.io.formats.weights import load_network
+from napari_mcmr.methods.graft.network import Graft
+from napari_mcmr.numerics.devices import choose_device
+from napari_mcmr.research.simulate.common import Simulation
+
+METHODS: dict[str, dict[str, Any]] = {
+    "plain CG-SENSE": {"method": "sense"},
+    "precomputed classical flow": {"method": "unrolled", "flow": "classical", "rounds": 1},
+    "precomputed GRAFT": {"method": "unrolled", "flow": "graft", "rounds": 1},
+    "unrolled": {"method": "unrolled", "flow": "graft"},
+    "joint (default)": {"method": "joint"},
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One slice under one method."""
+
+    acceleration: float
+    method: str
+    psnr: float
+    ssim: float
+    seconds: float
+    psnr_by_round: list[float]
+    """For the method `unrolled`, from plain CG-SENSE on."""
+
+
+def evaluate_cine(truth: Simulation, acceleration: float, settings: Settings, device: str) -> Iterator[Trial]:
+    # A network's first loading takes seconds, which are no part of any method's time.
+    load_network(Graft, GraftShape, "graft", settings.motion.weights, choose_device(device))
+    for index in slice_order(truth.scan, settings.run.slices):
+        reference = truth.image(index)
+        for name, changes in METHODS.items():
+            own, rounds, steps = settings.replace(**changes), [], 0
+            start, stage = time.perf_counter(), Pipeline(truth.scan).run(index, own, choose_device(device))
+            try:
+                while True:
+                    preview = next(stage)
+                    steps += preview.image is not None
+                    if name == "unrolled" and preview.image and steps % own.image.iterations == 0:
+                        rounds.append(preview.image)  # rendered later, outside the timing
+            except StopIteration as end:
+                seconds, result = time.perf_counter() - start, end.value
+            found = np.abs(result.corrected)
+            curve = [psnr(np.abs(image), reference) for image in (result.uncorrected, *(r() for r in rounds))]
+            yield Trial(acceleration, name, psnr(found, reference), ssim(found, reference), seconds, curve)
+
+
+def _grouped(trials: Sequence[Trial]) -> Mapping[tuple[float, str], list[Trial]]:
+    groups: dict[tuple[float, str], list[Trial]] = {}
+    for trial in sorted(trials, key=lambda trial: trial.acceleration):
+        groups.setdefault((trial.acceleration, trial.method), []).append(trial)
+    return groups
+
+
+def table(trials: Sequence[Trial]) -> list[dict[str, Any]]:
+    """Means and standard deviations over all slices."""
+    rows = []
+    for (acceleration, method), group in _grouped(trials).items():
+        values = np.array([(trial.psnr, trial.ssim, trial.seconds) for trial in group])
+        (psnr_db, similarity, seconds), spreads = values.mean(0), values.std(0)
+        row = {"acceleration": acceleration, "method": method, "psnr_db": psnr_db, "psnr_std": spreads[0]}
+        rows.append(row | {"ssim": similarity, "ssim_std": spreads[1], "seconds": seconds})
+    return rows
+
+
+def plot_rounds(trials: Sequence[Trial]) -> Figure:
+    figure = Figure((5.5, 3.5), layout="constrained")
+    axis = figure.subplots()
+    for (acceleration, method), group in _grouped(trials).items():
+        if method == "unrolled":  # a slice that has converged keeps its last value
+            longest = max(len(trial.psnr_by_round) for trial in group)
+            curves = [np.pad(t.psnr_by_round, (0, longest - len(t.psnr_by_round)), "edge") for t in group]
+            axis.plot(np.mean(curves, 0), ".-", label=f"{acceleration:g}-fold")
+    axis.set(title="The method unrolled", xlabel="Round (0 is its CG-SENSE start)", ylabel="PSNR (dB)")
+    axis.locator_params(axis="x", integer=True)
+    axis.legend(frameon=False)
+    return figure

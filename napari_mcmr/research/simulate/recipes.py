@@ -1,0 +1,44 @@
+"""What to simulate. These models feed Python calls, flags, recipe files and the forms."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from napari_mcmr.data.settings import Stage
+
+
+class TseRecipe(Stage):
+    matrix: tuple[int, int] = Field((256, 224), title="Matrix", description="Samples along read and phase.")
+    slices: int = Field(5, ge=1, le=200, title="Slices", description="Number of slices, 5 mm apart.")
+    coils: int = Field(16, ge=1, le=128, title="Coils", description="Number of receive coils.")
+    turbo_factor: int = Field(14, ge=1, le=256, title="Turbo factor", description="Lines in a shot.")
+    sampling: Literal["full", "complementary", "grappa"] = Field(
+        "full", title="Sampling", description="All lines, two complementary averages, or twofold GRAPPA."
+    )
+    noise: float = Field(
+        0.015, ge=0, le=1, title="Noise", description="Noise of a coil, as a share of the signal."
+    )
+    severity: float = Field(
+        2.0, ge=0, le=15, title="Motion (°)", description="Typical size of a turn of the head, up to 15°."
+    )
+    events: int = Field(6, ge=0, le=1000, title="Movements", description="Number of abrupt movements.")
+    nods: int = Field(0, ge=0, le=100, title="Nods", description="Number of brief nods through the slice.")
+    seed: int = Field(0, ge=0, le=2**31 - 1, title="Seed", description="Seed of the random numbers.")
+
+
+class CineRecipe(Stage):
+    matrix: tuple[int, int] = Field((176, 144), title="Matrix", description="Samples along read and phase.")
+    slices: int = Field(1, ge=1, le=50, title="Slices", description="Number of slices, 8 mm apart.")
+    frames: int = Field(20, ge=3, le=200, title="Frames", description="Frames in a heartbeat.")
+    coils: int = Field(16, ge=1, le=128, title="Coils", description="Number of receive coils.")
+    acceleration: float = Field(
+        10.0,
+        ge=1,
+        le=32,
+        title="Acceleration (×)",
+        description="All lines over the lines in a frame, as nearly as whole lines allow.",
+    )
+    noise: float = Field(
+        0.01, ge=0, le=1, title="Noise", description="Noise of a coil, as a share of the signal."
+    )
+    seed: int = Field(0, ge=0, le=2**31 - 1, title="Seed", description="Seed of the random numbers.")
