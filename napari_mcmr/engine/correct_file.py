@@ -7,9 +7,9 @@ from typing import Any
 
 from napari_mcmr.data.errors import InputError
 from napari_mcmr.data.settings import Exports, Settings
-from napari_mcmr.io.files.folders import check_target, whole_folder
 from napari_mcmr.io.locations import remember_scan, with_recalled_files
 from napari_mcmr.io.reader import choose_image, read_all
+from napari_mcmr.io.results.folders import check_target, whole_folder
 from napari_mcmr.io.results.result import Summary
 
 
@@ -33,9 +33,8 @@ class Job:
         device: str = "auto",
         progress: Callable[[float, str], None] | None = None,
         notes: Mapping[str, str] = {},
-        tag: str = "",
     ) -> list[Summary]:
-        """`notes` are further text files for the folder, by name. `tag` marks its hidden draft."""
+        """`notes` are further text files for the folder, by name."""
         scans = read_all(path, **with_recalled_files(self.settings.read, path).model_dump())
         if self.image is not None:
             scans = [choose_image(scans, self.image)]
@@ -45,7 +44,7 @@ class Job:
         from napari_mcmr.engine.pipeline import correct  # a file that is refused never waits for torch
 
         summaries = []
-        with whole_folder(output, overwrite, tag) as draft:
+        with whole_folder(output, overwrite) as draft:
             for number, scan in enumerate(scans):
 
                 def report(share: float, text: str, number: int = number) -> None:

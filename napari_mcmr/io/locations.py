@@ -1,14 +1,19 @@
 """Finds the raw file of a result. A result holds no path, since paths often hold a patient's name."""
 
 import re
+import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
 
+from napari_mcmr.data.errors import InputError
 from napari_mcmr.data.scan import Scan
-from napari_mcmr.data.settings import ReadSettings
+from napari_mcmr.data.settings import ReadSettings, Settings
 from napari_mcmr.io.reader import fingerprint
+
+_KEPT_DAYS = 180
 
 
 def _note(mark: str) -> Path:
@@ -21,6 +26,17 @@ def remember(mark: str | None, path: Path) -> None:
         with suppress(OSError, UnicodeError):  # a home folder may be read-only on a cluster
             _note(mark).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             _note(mark).write_text(str(path.resolve()), encoding="utf-8")
+            _prune(_note(mark).parent)
+
+
+@cache
+def _prune(notes: Path) -> None:
+    """Once in a process: paths can name patients, so forget those that are gone or long unused."""
+    for note in notes.iterdir():
+        with suppress(OSError, ValueError):
+            is_old = time.time() - note.stat().st_mtime > _KEPT_DAYS * 86400
+            if is_old or not Path(note.read_text(encoding="utf-8")).exists():
+                note.unlink()
 
 
 def remember_scan(scan: Scan, path: Path) -> None:
@@ -57,3 +73,22 @@ def find_raw_file(mark: str, folder: Path) -> Path | None:
             if path.is_file() and mark.startswith(f"{path.stat().st_size}-") and fingerprint(path) == mark:
                 return path
     return None
+
+
+def portable_weights(settings: Settings) -> Settings:
+    """With the weights named by their file's name and fingerprint, since their folder can name a person."""
+    if not settings.motion.weights or not (path := Path(settings.motion.weights)).is_file():
+        return settings
+    remember(mark := fingerprint(path), path)
+    return settings.replace(weights=f"{path.name}#{mark}")
+
+
+def find_weights(name: str | None) -> str | None:
+    """The path of weights that `portable_weights` named: where they were last seen, or else here."""
+    if not name or "#" not in name or Path(name).exists():
+        return name
+    file, _, mark = name.rpartition("#")
+    for path in filter(None, [recall(mark), Path(file)]):
+        if path.is_file() and fingerprint(path) == mark:
+            return str(path)
+    raise InputError(f"The weights {file} of these settings were not found; give their path with --weights.")

@@ -1,24 +1,21 @@
-"""Opens a raw file, telling formats apart by content."""
+"""Opens a raw file. Its format's own library runs in a child process."""
 
 import hashlib
+import uuid
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import h5py
+import numpy as np
 
-from napari_mcmr.data.errors import InputError
+from napari_mcmr.data.errors import InputError, damage_is_input_error
 from napari_mcmr.data.scan import Scan
 from napari_mcmr.data.settings import ReadSettings
-from napari_mcmr.io.files.folders import is_result
-from napari_mcmr.io.formats import array_files, bart, mrd, twix
-from napari_mcmr.io.formats.hdf5 import open_hdf5
-from napari_mcmr.io.raw.arrays import array_raw
-from napari_mcmr.io.raw.assemble import assemble, damage_is_input_error
+from napari_mcmr.io.files.isolation import isolated
+from napari_mcmr.io.raw.assemble import assemble
 from napari_mcmr.io.raw.rows import Header, Raw
-
-_LAYOUTS = "ISMRMRD, Siemens twix, fastMRI, M4Raw, CMRxRecon, BART, or a .npy, .npz or .mat array"
-_IMAGES_ONLY = "This file holds finished images and no k-space; motion correction needs the raw data."
+from napari_mcmr.io.results.folders import is_result
 
 
 def read(path: str | Path, image: int | str | None = None, **settings: Any) -> Scan:
@@ -46,8 +43,13 @@ def read_all(path: str | Path, **settings: Any) -> list[Scan]:
     """Every image in a raw file: contrasts, repetitions and stacks of slices are never merged."""
     path = Path(path)
     chosen, start = ReadSettings().replace(**settings).beside(path), _first_bytes(path)
+    files = {name: Path(file).resolve() for name, file in chosen.files().items()}
+    opening = path.resolve(), start, chosen.replace(**files), uuid.uuid4().hex
     with damage_is_input_error():
-        spaces = [assemble(raw, chosen) for raw in _read_raw(path.resolve(), start, chosen)]
+        spaces = [
+            assemble(Raw(header, rows, partial(isolated, _fetch, *opening, space)), chosen)
+            for space, (header, rows) in enumerate(isolated(_describe, *opening))
+        ]
     mark, scans = fingerprint(path), []
     for number, space in enumerate(spaces):
         for scan in space:
@@ -72,13 +74,7 @@ def fingerprint(path: Path) -> str:
 def is_raw_file(path: Path) -> bool:
     """A quick look, by which napari's reader declines files that belong to other plugins."""
     try:
-        start = _first_bytes(path)
-        if start.startswith(b"MATLAB") or twix.is_twix(start) or bart.is_bart(path):
-            return True
-        if not h5py.is_hdf5(path):
-            return array_files.may_be_kspace(path, start)
-        with open_hdf5(path) as file:
-            return bool(mrd.measurements(file)) or "kspace" in file or _is_ge(file)
+        return isolated(_looks_raw, path, _first_bytes(path))
     except (OSError, ValueError):
         return (
             path.suffix.lower() in (".h5", ".mrd", ".dat", ".cfl") and path.is_file()
@@ -102,33 +98,25 @@ def _first_bytes(path: Path) -> bytes:
     return start
 
 
-def _is_ge(file: h5py.File) -> bool:
-    return "ArchiveMetaData" in file or "DownloadData.xml" in file
+@lru_cache(4)
+def _opened(path: Path, start: bytes, settings: ReadSettings, _token: str) -> list[Raw]:
+    """In the child process, which keeps a few files ready. Each `read_all` has a token of its own."""
+    from napari_mcmr.io.formats.detect import read_raw
+
+    return read_raw(path, start, settings)
 
 
-def _read_raw(path: Path, start: bytes, settings: ReadSettings) -> list[Raw]:
-    if bart.is_bart(path):
-        return [array_raw(bart.read_cfl(path), Header("BART", (0, 0)), array_files.settings_mask(settings))]
-    if array_files.is_array_file(start):
-        return [array_files.read_array_file(path, settings)]
-    if twix.is_twix(start):
-        return twix.read_twix(path)
-    if h5py.is_hdf5(path):
-        with open_hdf5(path) as file:
-            if mrd.measurements(file):
-                return mrd.read_mrd(path, file)
-            if "kspace" in file and "ismrmrd_header" in file:
-                return [array_files.read_fastmri(file, settings)]
-            if _is_ge(file):
-                raise InputError(
-                    "This is a GE ScanArchive, which only GE's libraries read; convert it with ge_to_ismrmrd."
-                )
-            if "reconstruction_rss" in file or any(
-                isinstance(group, h5py.Group) and mrd.has_images(group) for group in file.values()
-            ):
-                raise InputError(_IMAGES_ONLY)
-            if settings.axes or "kspace" in file:
-                return [array_files.read_array_file(path, settings)]
-    if start[128:132] == b"DICM" or start[344:347] == b"n+1" or path.name.lower().endswith(".nii.gz"):
-        raise InputError(_IMAGES_ONLY)
-    raise InputError(f"This is not raw MRI data in a known layout: {_LAYOUTS}.")
+def _describe(*opening: Any) -> list[tuple[Header, np.ndarray]]:
+    return [(raw.header, raw.rows) for raw in _opened(*opening)]
+
+
+def _fetch(
+    path: Path, start: bytes, settings: ReadSettings, token: str, space: int, indices: np.ndarray
+) -> list[np.ndarray]:
+    return list(_opened(path, start, settings, token)[space].fetch(indices))
+
+
+def _looks_raw(path: Path, start: bytes) -> bool:
+    from napari_mcmr.io.formats.detect import looks_raw
+
+    return looks_raw(path, start)

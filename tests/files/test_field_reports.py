@@ -11,6 +11,8 @@ import pydicom
 import pytest
 
 from napari_mcmr import InputError, correct, read
+from napari_mcmr.data.settings import ReadSettings
+from napari_mcmr.io.formats.detect import read_raw
 from napari_mcmr.io.reader import is_raw_file
 
 import raw_files as raw
@@ -40,10 +42,10 @@ def test_a_large_file_takes_few_reads_and_its_table_takes_no_samples(path, monke
     monkeypatch.setattr(
         h5py.Dataset, "__getitem__", lambda d, *key: reads.append(d.name) or original(d, *key)
     )
-    scan = read(path)
-    assert len(scan.readouts) == 19200
+    (raw,) = read_raw(path, path.read_bytes()[:352], ReadSettings())
+    assert len(raw.rows) == len(read(path).readouts) == 19200
     assert "/dataset/data" not in reads
-    assert all(len(scan.fetch(scan.rows(index))) == 64 for index in range(300))
+    assert all(len(raw.fetch(np.flatnonzero(raw.rows["slice"] == index))) == 64 for index in range(300))
     assert len(reads) < 400
 
 

@@ -31,7 +31,7 @@ def test_a_folder_holds_the_contract_and_opens_again(result, tmp_path):
     result.save(tmp_path / "out")
     is_cine = result.protocol.kind == "cine"
     expected = {"corrected.nii.gz", "uncorrected.nii.gz", "settings.toml", "summary.json", "report.html"}
-    assert {path.name for path in tmp_path.glob("out/*")} == expected | {
+    assert {path.name for path in tmp_path.glob("out/[!.]*")} == expected | {
         "flow.nii.gz" if is_cine else "motion.csv"
     }
     nifti = nibabel.load(tmp_path / "out/corrected.nii.gz")

@@ -45,7 +45,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a killed job tidies up as Ctrl-C does
+    for number in signal.Signals:  # a killed job or a closed terminal tidies up as Ctrl-C does
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no λ
         sys.stdout.reconfigure(errors="replace")
     gc.set_threshold(100_000)  # importing torch makes a million objects, none of them garbage

@@ -37,9 +37,9 @@ def batch(
     if not find_spec("distributed"):
         raise InputError("This needs dask: install napari-mcmr with its cluster extra.")
     from napari_mcmr.engine.batch import cluster
-    from napari_mcmr.engine.batch.index import write_index
+    from napari_mcmr.engine.batch.index import index_file, write_index
     from napari_mcmr.engine.batch.plan import find_scans, plan
-    from napari_mcmr.io.files.folders import check_writable
+    from napari_mcmr.io.files.drafts import check_writable
 
     job = job_from(**flags)
     problems: dict[str, str] = {}
@@ -61,7 +61,7 @@ def batch(
         f"{len(due) - len(problems)} done, {len(entries) - len(due)} already there, {len(problems)} failed"
     )
     click.echo(", ".join(f"{verdict}: {n}" for verdict, n in Counter(row["verdict"] for row in rows).items()))
-    click.echo(f"Wrote {output / 'index.html'}")
+    click.echo(f"Wrote {index_file(output, '.html')}")
     if problems:
         raise InputError(
             f"{len(problems)} of {len(entries)} scans could not be corrected; the index says why."

@@ -44,9 +44,9 @@ def evaluate(
     them; without one, you get the entropy gain. Fully sampled cines, raw or as NIfTI or .npy images, are
     undersampled, and five methods are compared on them.
     """
-    from napari_mcmr.io.files.folders import check_writable, whole_file
     from napari_mcmr.io.files.tables import write_table
     from napari_mcmr.io.reader import read_all
+    from napari_mcmr.io.results.folders import check_writable, whole_file
 
     settings, inputs = settings_from(**flags), []
     if output:

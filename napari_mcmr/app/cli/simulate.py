@@ -96,13 +96,14 @@ def cine(
     **flags: Any,
 ) -> None:
     """An undersampled cardiac cine."""
+    from napari_mcmr.io.files.isolation import isolated
     from napari_mcmr.io.formats.array_files import read_mask
     from napari_mcmr.io.reader import read
     from napari_mcmr.research.simulate.cine import simulate_cine, undersample
     from napari_mcmr.research.simulate.common import load_images
 
     _check(output, overwrite, images, scan)
-    chosen, lines = CineRecipe.load(recipe, **given(flags)), read_mask(mask) if mask else None
+    chosen, lines = CineRecipe.load(recipe, **given(flags)), isolated(read_mask, mask) if mask else None
     if scan:
         _save(undersample(read(scan), chosen, lines), output)
     else:

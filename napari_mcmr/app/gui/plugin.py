@@ -21,8 +21,8 @@ Layers = list[tuple[Any, ...]]
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], Layers] | None:
     """Decline whatever is not one raw file or result, so that other plugins get it."""
-    from napari_mcmr.io.files.folders import result_folders
     from napari_mcmr.io.reader import is_raw_file
+    from napari_mcmr.io.results.folders import result_folders
 
     first, *others = map(Path, path if isinstance(path, list) else [path])
     if others or not (result_folders(first) or is_raw_file(first)):

@@ -12,7 +12,7 @@ from napari_mcmr.app.gui.forms import Form
 from napari_mcmr.app.workbench.exports import export_comparison
 from napari_mcmr.app.workbench.model import Topic
 from napari_mcmr.data.settings import Exports
-from napari_mcmr.io.files.folders import exports_in, is_result
+from napari_mcmr.io.results.folders import exports_in, is_result
 
 _WHAT = "of the compared images side by side; if one is a snapshot, of all snapshots."
 

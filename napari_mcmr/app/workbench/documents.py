@@ -12,8 +12,8 @@ from napari_mcmr.data.outcome import Estimate, SliceResult
 from napari_mcmr.data.scan import Geometry, Protocol, Scan
 from napari_mcmr.data.settings import FilterSettings, Kind, Settings
 from napari_mcmr.io import locations
-from napari_mcmr.io.files.folders import result_folders
 from napari_mcmr.io.reader import choose_image, read_all
+from napari_mcmr.io.results.folders import result_folders
 from napari_mcmr.io.results.result import Result, Summary
 from napari_mcmr.research.simulate.cine import simulate_cine, undersample
 from napari_mcmr.research.simulate.common import Simulation

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from napari_mcmr.app.workbench.snapshots import plain
-from napari_mcmr.io.files.folders import whole_file
+from napari_mcmr.io.files.drafts import whole_file
 from napari_mcmr.io.results.report.pictures import grey, true_aspect, write_gif
 
 _LEAST_HEIGHT = 420

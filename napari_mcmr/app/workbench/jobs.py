@@ -17,7 +17,7 @@ from napari_mcmr.data.outcome import Estimate, Preview, SliceResult
 from napari_mcmr.data.settings import Exports, Settings
 from napari_mcmr.engine.pipeline import Pipeline, prior_for, slice_order, waves
 from napari_mcmr.io import locations
-from napari_mcmr.io.files.folders import check_target, whole_folder
+from napari_mcmr.io.results.folders import check_target, whole_folder
 from napari_mcmr.io.results.result import Result
 from napari_mcmr.methods.head.timeline import Prior, align
 from napari_mcmr.numerics.devices import choose_device

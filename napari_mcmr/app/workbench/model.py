@@ -21,7 +21,7 @@ from napari_mcmr.data.outcome import Estimate, SliceResult
 from napari_mcmr.data.scan import Scan
 from napari_mcmr.data.settings import Exports, FilterSettings, Settings
 from napari_mcmr.engine.pipeline import Pipeline, check_method, slice_order
-from napari_mcmr.io.files.folders import whole_file
+from napari_mcmr.io.files.drafts import whole_file
 from napari_mcmr.io.formats.motion_table import read_motion, write_motion
 from napari_mcmr.numerics.devices import choose_device
 from napari_mcmr.research.evaluation.truth import Score

@@ -3,22 +3,24 @@
 import json
 import logging
 import os
-import shutil
-import uuid
+import signal
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
 from napari_mcmr.data.errors import InputError
 from napari_mcmr.engine.batch.plan import STAMP, Entry
 from napari_mcmr.engine.correct_file import Job
+from napari_mcmr.io.files.drafts import sweep_drafts
 
 _LOOPBACK = "127.0.0.1"
 _BYTES_A_WORKER = 3_000_000_000
 
 
-def _correct(entry: Entry, job: Job, device: str, threads: int | None, tag: str) -> str | None:
+def _correct(entry: Entry, job: Job, device: str, threads: int | None) -> str | None:
     """On a worker. Gives what went wrong, if anything."""
     import torch
     from dask.system import CPU_COUNT
@@ -29,7 +31,7 @@ def _correct(entry: Entry, job: Job, device: str, threads: int | None, tag: str)
     if device in ("auto", "cuda") and torch.cuda.is_available() and isinstance(worker.name, int):
         device = f"cuda:{worker.name % torch.cuda.device_count()}"
     try:
-        job.run(entry.path, entry.folder, True, device, notes={STAMP: json.dumps(entry.stamp)}, tag=tag)
+        job.run(entry.path, entry.folder, True, device, notes={STAMP: json.dumps(entry.stamp)})
     except InputError as error:
         return str(error)
     return None
@@ -53,22 +55,37 @@ def _local_size(scans: int, device: str, workers: int | None) -> tuple[int, int]
 
 
 @contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Workers that start meanwhile inherit this, so Ctrl-C reaches only the command, which ends them."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # it would let interrupts through again as it starts
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
 def _client(scheduler: str | None, workers: int) -> Iterator[Any]:
     from distributed import Client, LocalCluster
 
     with ExitStack() as stack:
-        target = scheduler or stack.enter_context(
-            LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                host=_LOOPBACK,
-                dashboard_address=f"{_LOOPBACK}:0",
-                worker_dashboard_address=f"{_LOOPBACK}:0",
-                scheduler_kwargs={"dashboard": False},
-                memory_limit=0,
-                silence_logs=logging.ERROR,
+        with _interrupts_held():
+            target = scheduler or stack.enter_context(
+                LocalCluster(
+                    n_workers=workers,
+                    threads_per_worker=1,
+                    host=_LOOPBACK,
+                    dashboard_address=f"{_LOOPBACK}:0",
+                    worker_dashboard_address=f"{_LOOPBACK}:0",
+                    scheduler_kwargs={"dashboard": False},
+                    memory_limit=0,
+                    silence_logs=logging.CRITICAL,
+                )
             )
-        )
         try:
             client = stack.enter_context(Client(target, timeout=15))
         except (OSError, ValueError):
@@ -90,10 +107,9 @@ def run(
     if scheduler is None:
         workers, share = _local_size(len(entries), device, workers)
         threads = threads or share
-    tag = uuid.uuid4().hex[:8]
     try:
         with _client(scheduler, workers or 1) as client:
-            futures = {client.submit(_correct, e, job, device, threads, tag, pure=False): e for e in entries}
+            futures = {client.submit(_correct, e, job, device, threads, pure=False): e for e in entries}
             for future in as_completed(futures):
                 try:
                     problem = future.result()
@@ -104,5 +120,5 @@ def run(
                 entry = futures.pop(future)  # once released, a result is never computed again
                 yield entry, problem and _without_folder(problem, entry.path)
     finally:
-        for draft in entries[0].folder.parent.glob(f".mcmr-{tag}*"):  # what dead workers left
-            shutil.rmtree(draft, ignore_errors=True)
+        for folder in (entries[0].folder.parent, *(entry.folder for entry in entries)):
+            sweep_drafts(folder)  # of workers that died

@@ -1,5 +1,6 @@
 """`index.html` and `index.csv`: a study's scans, the worst first."""
 
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,9 +11,10 @@ from urllib.parse import quote
 
 from napari_mcmr.data.errors import InputError
 from napari_mcmr.engine.batch.plan import Entry, read_stamp
-from napari_mcmr.io.files.folders import result_folders, whole_file
+from napari_mcmr.io.files.drafts import whole_file
 from napari_mcmr.io.files.tables import write_table
 from napari_mcmr.io.locations import recall, remember
+from napari_mcmr.io.results.folders import result_folders
 from napari_mcmr.io.results.report.templates import render
 from napari_mcmr.io.results.result import Summary
 
@@ -37,6 +39,19 @@ class Failure(NamedTuple):
     source: str
     """A digest of the file's path, under which the user's cache has the path."""
     problem: str
+
+
+def index_file(output: Path, ending: str) -> Path:
+    """`index.csv` or `index.html`, unless the user has a file of that name or has added columns to ours."""
+    header = ",".join(f'"{name}"' for name in _COLUMNS)
+    marks = f"{header}\n", f'{header},"file"\n', "<title>Motion in a study</title>"
+    paths = (output / f"index{f'-{number}' * (number > 1)}{ending}" for number in itertools.count(1))
+    return next(
+        path
+        for path in paths
+        if not path.exists()
+        or (path.is_file() and any(mark in path.read_text("utf-8", "replace") for mark in marks))
+    )
 
 
 def _rank(verdict: str) -> int:
@@ -113,9 +128,9 @@ def write_index(
     ]
     rows += [_failure(name, problem) | file_of(source) for name, source, problem in failures]
     rows.sort(key=lambda row: (_rank(row["verdict"]), -(row["motion_mm"] or 0)))
-    write_table(output / "index.csv", _COLUMNS + ("file",) * shows_paths, rows)
+    write_table(index_file(output, ".csv"), _COLUMNS + ("file",) * shows_paths, rows)
     link = partial(quote, errors="surrogateescape")
     page = render("index.html", rows=rows, link=link, shows_paths=shows_paths)
-    with whole_file(output / "index.html") as draft:
+    with whole_file(index_file(output, ".html")) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
     return rows

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from napari_mcmr.data.errors import InputError
 from napari_mcmr.engine.correct_file import Job
-from napari_mcmr.io.files.folders import is_result, result_folders
 from napari_mcmr.io.reader import fingerprint
+from napari_mcmr.io.results.folders import is_result, result_folders
 from napari_mcmr.io.results.result import Summary
 
 STAMP = "batch.json"

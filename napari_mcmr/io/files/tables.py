@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_mcmr.data.errors import InputError
-from napari_mcmr.io.files.folders import whole_file
+from napari_mcmr.io.files.drafts import whole_file
 
 MAX_BYTES = 50_000_000
 

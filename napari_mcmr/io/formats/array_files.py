@@ -12,12 +12,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from napari_mcmr.data.errors import InputError
+from napari_mcmr.data.errors import InputError, damage_is_input_error
 from napari_mcmr.data.settings import ReadSettings
-from napari_mcmr.io.formats.hdf5 import open_hdf5
 from napari_mcmr.io.formats.mrd_header import Xml, read_header
 from napari_mcmr.io.raw.arrays import KspaceArray, array_raw, parse_axes
-from napari_mcmr.io.raw.assemble import damage_is_input_error
 from napari_mcmr.io.raw.rows import Header, Raw, check_limit, out_of_scope
 
 _CMRXRECON = re.compile(r"kus|kspace(_single)?_(full|sub\d+)")
@@ -31,7 +29,7 @@ class _OnDisk:
         self.shape, self.dtype = dataset.shape[:: self.order], dataset.dtype
 
     def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
-        with open_hdf5(self.path) as file:
+        with h5py.File(self.path, "r") as file:
             part = file[self.name][key[:: self.order]]
         return part.T if self.order < 0 else part
 
@@ -58,7 +56,7 @@ def _variables(path: Path) -> dict[str, _Variable]:
     with path.open("rb") as stream:
         start = stream.read(8)
     if h5py.is_hdf5(path):
-        with open_hdf5(path) as file:
+        with h5py.File(path, "r") as file:
             datasets = {name: file.get(name) for name in file}
             arrays = {
                 name: _OnDisk(item, start.startswith(b"MATLAB"))

@@ -9,7 +9,6 @@ import h5py
 import numpy as np
 
 from napari_mcmr.data.errors import InputError
-from napari_mcmr.io.formats.hdf5 import open_hdf5
 from napari_mcmr.io.formats.mrd_header import Xml, read_header
 from napari_mcmr.io.raw.rows import COUNTERS, ROW, Header, Raw, Role, check_limit
 
@@ -117,7 +116,7 @@ def _prefer_scanner_centre(header: Header, recorded: np.ndarray) -> Header:
 
 
 def _fetch(path: Path, name: str, indices: np.ndarray) -> Sequence[np.ndarray]:
-    with open_hdf5(path) as file:
+    with h5py.File(path, "r") as file:
         table = file[name]
         # A scattered selection costs HDF5 quadratic time, so it is made in blocks.
         rows = np.concatenate(

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from napari_mcmr.data.scan import Scan
-from napari_mcmr.io.files.folders import whole_file
+from napari_mcmr.io.files.drafts import whole_file
 from napari_mcmr.io.formats.mrd import CALIBRATION, NOISE
 from napari_mcmr.io.raw.timing import TICK_S
 

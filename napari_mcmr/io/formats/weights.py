@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from napari_mcmr.data.errors import InputError
 from napari_mcmr.data.settings import Stage
-from napari_mcmr.io.files.folders import whole_file
+from napari_mcmr.io.files.drafts import whole_file
+from napari_mcmr.io.locations import find_weights
 
 WEIGHTS_VERSION = 1
 
@@ -54,7 +55,7 @@ def load_network(
     build: Callable[[Any], Network], shape: type[Stage], name: str, path: str | None, device: torch.device
 ) -> Network:
     """The network in a file, or the one that comes with the package, ready to predict."""
-    file = Path(path or str(files("napari_mcmr") / "weights" / f"{name}.safetensors"))
+    file = Path(find_weights(path) or str(files("napari_mcmr") / "weights" / f"{name}.safetensors"))
     return _load(build, shape, name, file, file.exists() and file.stat().st_mtime_ns, device)
 
 

@@ -1,35 +1,21 @@
 """From a reader's rows to scans: one for each image that the file holds."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
-from napari_mcmr.data.errors import InputError
+from napari_mcmr.data.errors import InputError, damage_is_input_error
 from napari_mcmr.data.scan import READOUT, Geometry, Protocol, Scan
 from napari_mcmr.data.settings import Kind, ReadSettings
 from napari_mcmr.io.raw.gating import Frames, find_frames, repetitions_are_frames
 from napari_mcmr.io.raw.placement import Layout, find_layout, place
-from napari_mcmr.io.raw.rows import Header, Raw, Role, check_limit
+from napari_mcmr.io.raw.rows import Header, Raw, Role, check_limit, check_no_stray
 from napari_mcmr.io.raw.stacks import Stack, find_stacks
 from napari_mcmr.io.raw.timing import TICK_S, elapsed_ticks, find_shots, groups
 
 MIN_FRAMES = 3
-
-
-@contextmanager
-def damage_is_input_error() -> Iterator[None]:
-    """File libraries answer damage with all kinds of errors; users get one sentence."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split())[:160]
-        raise InputError(f"The file is incomplete or damaged ({cause}).") from error
 
 
 def assemble(raw: Raw, settings: ReadSettings) -> list[Scan]:
@@ -45,6 +31,9 @@ def assemble(raw: Raw, settings: ReadSettings) -> list[Scan]:
     if np.ptp(rows["coils"][source]):
         raise InputError("The image lines differ in their number of coils.")
     check_limit("coils", rows["coils"][source[0]])
+
+    for counter, name in (("phase", "frame"), ("line", "line")):
+        check_no_stray(name, rows[counter][source])
 
     kind = _settle_kind(rows, source, settings)
     counters = ["contrast", "set", "repetition"] + ["phase"] * (kind == "tse")

@@ -91,3 +91,15 @@ class Raw:
     """A `ROW` table in the order of the file."""
     fetch: Callable[[np.ndarray], Sequence[np.ndarray]]
     """Loads rows, given in rising order, each as complex64 [coil, sample]."""
+
+
+def check_no_stray(name: str, counters: np.ndarray) -> None:
+    """A flipped bit can put one readout far beyond all others, and the grid would grow to hold it."""
+    values = np.unique(counters)
+    gaps = np.diff(values)
+    if len(values) > 2 and gaps.max() > max(64, np.ptp(values) / 2):
+        last = values[gaps.argmax()]
+        if (counters > last).mean() < 0.05:
+            raise InputError(
+                f"The file is damaged: a readout claims {name} {values[-1]}, and the others end at {last}."
+            )

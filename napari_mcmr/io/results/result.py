@@ -16,10 +16,11 @@ from napari_mcmr.data.motion import Motion
 from napari_mcmr.data.outcome import Figures, SliceResult
 from napari_mcmr.data.scan import Geometry, Protocol
 from napari_mcmr.data.settings import Exports, Settings
-from napari_mcmr.io.files.folders import is_result, whole_folder
 from napari_mcmr.io.formats.bart import write_cfl
 from napari_mcmr.io.formats.motion_table import read_saved_motion, write_motion
 from napari_mcmr.io.formats.nifti import read_nifti, write_nifti
+from napari_mcmr.io.locations import portable_weights
+from napari_mcmr.io.results.folders import is_result, whole_folder
 
 Which = Literal["corrected", "uncorrected"]
 _IMAGES: tuple[Which, Which] = ("corrected", "uncorrected")
@@ -155,7 +156,7 @@ class Result:
                 job.result()
         (folder / "report.html").write_text(page, encoding="utf-8")
         (folder / "summary.json").write_text(self.summary.model_dump_json(indent=1), encoding="utf-8")
-        (folder / "settings.toml").write_text(self.settings.to_toml(), encoding="utf-8")
+        (folder / "settings.toml").write_text(portable_weights(self.settings).to_toml(), encoding="utf-8")
         if self.edits:
             (folder / "edits.json").write_bytes(self.edits)
         if self.motion:

@@ -10,7 +10,7 @@ import numpy as np
 from napari_mcmr.data.errors import InputError
 from napari_mcmr.data.motion import Motion
 from napari_mcmr.data.scan import Geometry, Scan
-from napari_mcmr.io.files.folders import whole_file
+from napari_mcmr.io.files.drafts import whole_file
 from napari_mcmr.io.formats.motion_table import read_motion, write_motion
 from napari_mcmr.io.formats.mrd_writer import write_mrd
 from napari_mcmr.io.formats.nifti import read_nifti, write_nifti

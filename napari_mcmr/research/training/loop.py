@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_mcmr.data.errors import InputError
-from napari_mcmr.io.files.folders import whole_file
+from napari_mcmr.io.files.drafts import whole_file
 from napari_mcmr.io.formats.weights import read_tensors, save_network, write_tensors
 
 CHECKPOINT, WEIGHTS, PLOT = "checkpoint.safetensors", "weights.safetensors", "loss.png"

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from napari_mcmr.calibration.prepare import prepare
-from napari_mcmr.data.errors import InputError
+from napari_mcmr.data.errors import InputError, damage_is_input_error
 from napari_mcmr.data.scan import Scan
 from napari_mcmr.data.settings import CoilSettings, Kind
-from napari_mcmr.io.raw.assemble import damage_is_input_error
 from napari_mcmr.io.reader import is_raw_file, read_all
 from napari_mcmr.numerics.filters import bright_level
 from napari_mcmr.numerics.fourier import change_grid, enlarge
