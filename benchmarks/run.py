@@ -21,14 +21,15 @@ import torch
 from common import heading, machine, make_scan, row, timed, timed_command
 
 import napari_mcmr
-from napari_mcmr.assessment.quality import psnr
 from napari_mcmr.calibration.prepare import prepare
 from napari_mcmr.data.settings import CoilSettings
 from napari_mcmr.io.formats.bart import write_cfl
-from napari_mcmr.methods.head.reconstruct import pose_problem
+from napari_mcmr.methods.head.plane.reconstruct import pose_problem
+from napari_mcmr.methods.head.slice import HeadSlice
+from napari_mcmr.numerics.quality import psnr
 from napari_mcmr.numerics.solver import finish
 from napari_mcmr.operators.rigid import TAPS
-from napari_mcmr.operators.sense import Sense, first_image
+from napari_mcmr.operators.sense import Sense
 from napari_mcmr.research.evaluation.truth import score
 
 CPU = torch.device("cpu")
@@ -147,10 +148,8 @@ def operators(scans, folder):
     heading("Hot operators")
     truth, heart = scans["tse"][0], scans["cine"][0].scan
     data = prepare(truth.scan, 0, CoilSettings(), CPU)
-    problem, image = (
-        finish(pose_problem(data, first_image(data), truth.motion[0], "exact")),
-        first_image(data),
-    )
+    problem = finish(pose_problem(HeadSlice(data), truth.motion[0], "exact"))
+    operator, image = problem.encoding, problem.start
     matrix = torch.randn(1024, 1024, dtype=torch.complex64)
     transform, rate = (
         timed(partial(torch.fft.fft2, image), 50)[0],
@@ -158,9 +157,9 @@ def operators(scans, folder):
     )
     row("One 2D FFT of a slice", transform)
     row("A complex matrix product, 1024 a side", 1024**3 / rate, f"{8 * rate / 1e9:.0f} GFLOP/s")
-    moves = sum(len(shears.outer) for *_, shears in problem.model.head.blocks)
+    moves = sum(len(block.poses) for block in operator.head.blocks)
     least = 4 * moves * transform + len(data.samples) * data.grid[0] * TAPS**2 / rate
-    seconds = timed(partial(problem.normal, image), 5)[0]
+    seconds = timed(partial(operator.normal, image), 5)[0]
     row("TSE normal operator", seconds, f"{least / seconds:.0%} of the FFT and product rates")
     data = prepare(heart, 0, CoilSettings(), CPU)
     sense = Sense(data, heart.protocol.frames)

@@ -74,8 +74,8 @@ def measure(path):
 
     stalls = Stalls(widget.window())
     widget.panel.correct.click()
-    row("Correct, to the visible slice", seconds_until(lambda: bench.results))
-    seconds_until(lambda: len(bench.results) >= min(6, bench.document.geometry.slices))
+    row("Correct, to the visible slice", seconds_until(lambda: bench.gallery.results))
+    seconds_until(lambda: len(bench.gallery.results) >= min(6, bench.document.geometry.slices))
     row("Longest stall during a run", stalls.longest, "without painting the canvas")
     stalls.timer.stop()  # its ticks would take a core from the solver
     bench.cancel()
@@ -83,7 +83,7 @@ def measure(path):
 
     changes = {
         "λ change": lambda number: bench.change(strength=2.0 + number),
-        "Trajectory edit": lambda number: bench.set_value({(bench.slice, 3)}, 0, 0.3 * (number + 1)),
+        "Trajectory edit": lambda number: bench.editor.set_value({(bench.slice, 3)}, 0, 0.3 * (number + 1)),
     }
     for name, change in changes.items():
         first, settled = [], []
@@ -94,7 +94,7 @@ def measure(path):
             change(number)
             shown = viewer.layers["corrected"].data[bench.slice, ::8]
             first.append(seconds_until(lambda shown=shown, before=before: (shown != before).any(), start))
-            settled.append(seconds_until(lambda: bench.is_current(bench.slice), start))
+            settled.append(seconds_until(lambda: bench.gallery.is_current(bench.slice), start))
         row(f"{name} to first new picture", np.median(first))
         row(f"{name} to the settled one", np.median(settled))
     viewer.close()

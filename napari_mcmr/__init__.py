@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from napari_mcmr.data.motion import Motion
     from napari_mcmr.data.scan import Scan
     from napari_mcmr.data.settings import Settings
-    from napari_mcmr.engine.pipeline import correct
+    from napari_mcmr.data.trajectory import Trajectory
+    from napari_mcmr.engine.correct import correct
+    from napari_mcmr.engine.physics import physics
     from napari_mcmr.io.raw.arrays import from_arrays
     from napari_mcmr.io.reader import read, read_all
     from napari_mcmr.io.results.result import Result
@@ -25,8 +27,10 @@ __all__ = [
     "Result",
     "Scan",
     "Settings",
+    "Trajectory",
     "correct",
     "from_arrays",
+    "physics",
     "read",
     "read_all",
     "view",
@@ -38,7 +42,9 @@ _HOMES = {
     "Result": "io.results.result",
     "Scan": "data.scan",
     "Settings": "data.settings",
-    "correct": "engine.pipeline",
+    "correct": "engine.correct",
+    "physics": "engine.physics",
+    "Trajectory": "data.trajectory",
     "from_arrays": "io.raw.arrays",
     "read": "io.reader",
     "read_all": "io.reader",

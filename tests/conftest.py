@@ -39,6 +39,35 @@ def head():
 
 
 @pytest.fixture(scope="session")
+def nodding():
+    """A small head that moves in six parameters: 7 oblique slices of 6 shots."""
+    recipe = TseRecipe(
+        matrix=(64, 60),
+        slices=7,
+        coils=8,
+        turbo_factor=10,
+        severity=1,
+        nod=2,
+        events=3,
+        oblique=25,
+        noise=0.005,
+        seed=2,
+    )
+    return simulate_tse(recipe)
+
+
+@pytest.fixture(scope="session")
+def nodding_file(nodding, tmp_path_factory):
+    nodding.save(path := tmp_path_factory.mktemp("nodding") / "nodding.h5")
+    return path
+
+
+@pytest.fixture(scope="session")
+def nodding_result(nodding_file):
+    return correct(read(nodding_file), device="cpu")
+
+
+@pytest.fixture(scope="session")
 def heart():
     return simulate_cine(CineRecipe(matrix=(64, 56), frames=8, coils=8, acceleration=4))
 

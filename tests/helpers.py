@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from napari_mcmr import Scan, correct, read
-from napari_mcmr.data.motion import compose, invert
+from napari_mcmr.data.poses import compose, invert
 
 CPU = torch.device("cpu")
 

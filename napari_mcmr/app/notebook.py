@@ -24,9 +24,9 @@ def view(scan: Scan, compare: Mapping[str, Result] | None = None) -> Any:
     for name, result in (compare or {}).items():
         if (result.geometry, result.protocol.frames) != (scan.geometry, scan.protocol.frames):
             raise InputError(f"The result {name!r} was not made from this scan.")
-        bench.kept[f"yours: {name}"] = Snapshot.of(result.slices, {})
+        bench.gallery.kept[f"yours: {name}"] = Snapshot.of(result.slices, {}, result.applied)
         for index, part in result.slices.items():
-            bench.stacks.show(f"yours: {name}", index, part.corrected)
+            bench.gallery.stacks.show(f"yours: {name}", index, part.corrected)
     if compare:
         bench.correct()
     from napari_mcmr.app.gui.launch import launch  # only now: on Windows, torch fails to load after Qt

@@ -4,18 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_mcmr.calibration.prepare import SliceData
 from napari_mcmr.data.scan import Geometry
+from napari_mcmr.data.slice_data import SliceData
 from napari_mcmr.numerics.filters import power
 from napari_mcmr.numerics.fourier import centred, change_grid, fit_centre, to_image, to_kspace
 
 _LEAST_ASYMMETRY = 0.04
 """A side of k-space that is shorter than the other by less than this share is left as it is."""
-
-
-def padded_shape(geometry: Geometry) -> list[int]:
-    """The grid's field of view in pixels of the final image."""
-    return [round(fov / size) for fov, size in zip(geometry.grid_fov_mm, geometry.spacing_mm, strict=True)]
 
 
 def render(images: Tensor, shading: Tensor, data: SliceData, geometry: Geometry) -> np.ndarray:
@@ -24,7 +19,7 @@ def render(images: Tensor, shading: Tensor, data: SliceData, geometry: Geometry)
     `images` [frame, set, read, phase] may be on a coarse grid; `shading` is `data.shading` of their maps.
     """
     images = complete_kspace(change_grid(images, data.grid), data) * shading
-    padded = padded_shape(geometry)
+    padded = geometry.padded_matrix
     images = fit_centre(change_grid(images, padded), geometry.matrix) * float(
         np.sqrt(np.prod(padded) / np.prod(data.grid))
     )

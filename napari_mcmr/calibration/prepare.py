@@ -1,7 +1,5 @@
 """The first stage: one slice's samples, whitened and compressed, with its coil maps."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,65 +9,9 @@ from napari_mcmr.calibration.noise import covariance, whitening
 from napari_mcmr.data.errors import InputError
 from napari_mcmr.data.scan import Scan
 from napari_mcmr.data.settings import CoilSettings
+from napari_mcmr.data.slice_data import SliceData
 from napari_mcmr.numerics.filters import bright_level, power
 from napari_mcmr.numerics.fourier import centred, fit_centre, to_image, to_kspace, unit_phasor
-
-_LEAST_SIGNAL_TO_NOISE = 2.0
-
-
-@dataclass(frozen=True, eq=False)
-class SliceData:
-    """Everything is in units of the noise: a sample's noise has a variance of 1."""
-
-    samples: Tensor
-    """[readout, virtual coil, read], already transformed along the readout."""
-    readouts: np.ndarray
-    """Their rows of the scan's table."""
-    maps: Tensor
-    """[set, virtual coil, read, phase]."""
-    to_channels: Tensor
-    """[coil, virtual coil]: back to the file's own coils, in `unit`s."""
-    level: float
-    """Brightness of tissue, which is its signal-to-noise ratio."""
-    unit: float
-    """The file's largest sample. Dividing by it keeps squares within single precision."""
-    fov_mm: tuple[float, float]
-    echo_extent: tuple[float, float]
-    is_order_known: bool = True
-
-    @property
-    def grid(self) -> tuple[int, int]:
-        return self.maps.shape[2], self.maps.shape[3]
-
-    @property
-    def pixel_mm(self) -> float:
-        """The shorter side of a pixel."""
-        return min(self.fov_mm[0] / self.grid[0], self.fov_mm[1] / self.grid[1])
-
-    @property
-    def device(self) -> torch.device:
-        return self.samples.device
-
-    @property
-    def is_blank(self) -> bool:
-        return self.level < _LEAST_SIGNAL_TO_NOISE
-
-    def unexplained(self, misfit: float) -> float:
-        """What a mean squared misfit leaves beyond the noise, as a share of the signal."""
-        return (max(misfit - 1, 0) / max(float(power(self.samples).mean()) - 1, 1e-9)) ** 0.5
-
-    def column(self, name: str) -> Tensor:
-        """A column of the table, on the device."""
-        return torch.as_tensor(self.readouts[name].astype(np.int64), device=self.device)
-
-    def shading(self, maps: Tensor) -> Tensor:
-        """[..., read, phase]: turns an image for `maps` into the coils' root sum of squares, in `unit`s."""
-        return (
-            power(torch.linalg.qr(self.to_channels).R @ maps.flatten(-2))
-            .sum(-2)
-            .sqrt()
-            .unflatten(-1, maps.shape[-2:])
-        )
 
 
 def load_hybrid(scan: Scan, rows: np.ndarray, device: torch.device) -> Tensor:

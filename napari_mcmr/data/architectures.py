@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from napari_mcmr.data.settings import Stage
+from napari_mcmr.data.settings import Section
 
 
-class MosaikShape(Stage):
+class MosaikShape(Section):
     """The defaults are the preset `small`."""
 
     reads: int = Field(
@@ -32,7 +32,7 @@ class MosaikShape(Stage):
     dropout: float = Field(0.0, ge=0, le=0.9, description="Dropout rate in training.")
 
 
-class GraftShape(Stage):
+class GraftShape(Section):
     """The defaults are the preset `small`."""
 
     features: int = Field(24, ge=8, le=512, multiple_of=4, description="Channels of the frames' features.")

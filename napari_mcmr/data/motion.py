@@ -1,50 +1,22 @@
-"""Rigid poses, and the motion of one slice.
-
-A pose is (rotation in degrees, read shift in mm, phase shift in mm). It turns the object about the pixel at
-index n // 2, read axis towards phase axis, and then shifts it.
-"""
+"""The motion of one slice's shots."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-POSE_NAMES = ("rotation_deg", "shift_read_mm", "shift_phase_mm")
-
-HEAD_RADIUS_MM = 60.0
-"""Typical distance of tissue from the centre of a slice: it makes a rotation comparable with a shift."""
-
-MM_PER_UNIT = np.array([np.deg2rad(HEAD_RADIUS_MM), 1.0, 1.0])
-
-
-def _pose(angle: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    return np.stack([angle, shift.real, shift.imag], -1)
-
-
-def compose(second: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """The poses [..., 3] that do `first` and then `second`."""
-    turned = np.exp(1j * np.deg2rad(second[..., 0])) * (first[..., 1:] @ [1, 1j])
-    return _pose(first[..., 0] + second[..., 0], turned + second[..., 1:] @ [1, 1j])
-
-
-def invert(poses: np.ndarray) -> np.ndarray:
-    return _pose(-poses[..., 0], -np.exp(-1j * np.deg2rad(poses[..., 0])) * (poses[..., 1:] @ [1, 1j]))
-
-
-def displacement_mm(differences: np.ndarray) -> np.ndarray:
-    """How far typical tissue moves under small changes of pose [..., 3]."""
-    return np.linalg.norm(differences * MM_PER_UNIT, axis=-1)
-
-
-def interpolate(times: np.ndarray, known_times: np.ndarray, known_poses: np.ndarray) -> np.ndarray:
-    """Poses [time, 3] on straight lines between known ones, held beyond the ends."""
-    order = np.argsort(known_times, kind="stable")
-    return np.stack([np.interp(times, known_times[order], values) for values in known_poses[order].T], -1)
+from napari_mcmr.data.poses import displacement_mm
 
 
 @dataclass(frozen=True, eq=False)
 class Motion:
-    """The motion of one slice: for each shot a time in seconds, a pose, and a weight from 0 to 1."""
+    """The motion of one slice's shots.
+
+    Args:
+        times: [shot]: when each began, in seconds.
+        poses: [shot, 3] in the slice's plane, or [shot, 6] in space; see `data.poses`.
+        weights: [shot]: from 0, which rejects a shot, to 1.
+    """
 
     times: np.ndarray
     poses: np.ndarray
@@ -74,7 +46,11 @@ class Motion:
     @classmethod
     def still(cls, times: np.ndarray, pose: np.ndarray | None = None) -> Self:
         """One pose throughout."""
-        return cls.of_poses(times, np.zeros((len(times), 3)) + (0 if pose is None else pose))
+        return cls.of_poses(times, np.tile(np.zeros(3) if pose is None else pose, (len(times), 1)))
+
+    @property
+    def is_in_space(self) -> bool:
+        return self.poses.shape[-1] == 6
 
     @property
     def is_still(self) -> bool:

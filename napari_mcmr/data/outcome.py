@@ -1,8 +1,8 @@
-"""What the stages hand on: previews while they run, and a slice's result when they end."""
+"""What the methods hand on: previews while they run, and a slice's result when they end."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
@@ -19,20 +19,26 @@ Verdict = Literal[
     "too little signal",
 ]
 
-GROSS_MISFIT = 0.2
-"""Unexplained share of the signal above which motion remains. Flow and fat leave a tenth in still scans."""
+Source = Literal["estimated", "imported", "edited", "your own function"]
+"""Where the motion came from."""
 
 
 @dataclass(frozen=True)
 class Preview:
-    """A long stage yields one of these at every iteration. Stop iterating to cancel it."""
+    """A long computation yields one of these at every iteration. Stop iterating to cancel it."""
 
     stage: str
     fraction: float
-    """How much of the slice's work is done."""
+    """How much of the block's work is done."""
     image: Callable[[], np.ndarray] | None = None
     """Renders the current complex image [frame, read, phase]."""
-    motion: Motion | None = None
+    motion: Mapping[int, Motion] | None = None
+    """The estimate so far, by slice."""
+
+
+T = TypeVar("T")
+Steps = Generator[Preview, None, T]
+"""A long computation, which gives a T in the end."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,36 @@ class Estimate:
     motion: Motion
     is_trusted: bool
     """Whether other slices should learn from it."""
+    unexplained: float = field(default=0.0, compare=False)
+    """The share of the signal near the centre of k-space that the fit left, beyond the noise."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    image: np.ndarray
+    """Complex [frame, read, phase], on the final matrix."""
+    residuals: np.ndarray
+    """[readout]: mean squared misfit in units of the noise."""
+    convergence: list[float] = field(default_factory=list)
+    """The image's relative change in each iteration."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """What a method makes of a slice. The assessment turns it into a `SliceResult`."""
+
+    corrected: Solved
+    uncorrected: Solved
+    weights: np.ndarray | None = None
+    """[readout]: how much each counted, if not all alike."""
+    motion: Motion | None = None
+    """TSE: what was applied, in the plane or in space."""
+    flow: np.ndarray | None = None
+    """Cine: as in `SliceResult`."""
+    least_jacobian: float | None = None
+    has_motion_model: bool = True
+    unseen: float = 0.0
+    """The share of the slice that had left the stack, averaged over its shots."""
 
 
 class Figures(BaseModel):
@@ -53,6 +89,8 @@ class Figures(BaseModel):
     signal_to_noise: float
     motion_mm: float
     """TSE: root-mean-square displacement of the shots. Cine: the `longest_flow` between frames."""
+    motion_model: Literal["in-plane", "through-plane"] | None = None
+    """TSE: whether the head had three parameters or six."""
     rejected_shots: int = 0
     least_jacobian: float | None = None
     """Cine: the flow folds nowhere if this is above zero."""
@@ -80,6 +118,7 @@ class SliceResult:
     corrected: np.ndarray
     uncorrected: np.ndarray
     motion: Motion | None = None
+    """TSE: the part of the motion that lies in the slice's plane."""
     flow: np.ndarray | None = None
     """[frame, 2, read, phase]: where each pixel is in the next frame, in mm along read and phase."""
     line_residuals: np.ndarray | None = None

@@ -19,6 +19,11 @@ from napari_mcmr.data.settings import Kind, ReadSettings
 
 Vector = tuple[float, float, float]
 
+LEAST_STACK = 5
+"""With fewer slices, a nod takes most of them out of what was measured."""
+_WIDEST_STEP = 1.75
+"""From slice to slice, in thicknesses. Beyond it, most of what lies between them is never excited."""
+
 READOUT = np.dtype(
     [
         ("slice", "i4"),  # in spatial order
@@ -51,9 +56,32 @@ class Geometry(BaseModel):
     phase_direction: Vector
 
     @property
-    def largest_pose(self) -> Vector:
-        """The limits of a rotation in degrees, and of both shifts in mm."""
-        return 90.0, self.grid_fov_mm[0] / 2, self.grid_fov_mm[1] / 2
+    def padded_matrix(self) -> list[int]:
+        """The grid's field of view in pixels of the final image."""
+        return [round(fov / size) for fov, size in zip(self.grid_fov_mm, self.spacing_mm, strict=True)]
+
+    def largest_pose(self, parameters: int) -> list[float]:
+        """The limit of each parameter of a pose in the plane (3) or in space (6)."""
+        if parameters == 3:
+            return [90.0, self.grid_fov_mm[0] / 2, self.grid_fov_mm[1] / 2]
+        # A turn about the head's own centre, far from the origin, comes with a long shift.
+        return [round(max(self.grid_fov_mm) / 2 + float(np.linalg.norm(self.position_mm)))] * 3 + [40.0] * 3
+
+    def frame(self, index: float) -> np.ndarray:
+        """The 4 x 4 matrix to LPS from mm along a slice's read, phase and normal, counted from its centre.
+
+        The normal points to the next slice, so the frame may be left-handed.
+        """
+        normal = np.cross(self.read_direction, self.phase_direction)
+        normal = normal * (-1 if normal @ self.slice_step_mm < 0 else 1)
+        centre = self.position_mm + index * np.array(self.slice_step_mm)
+        axes = np.column_stack([self.read_direction, self.phase_direction, normal, centre])
+        return np.vstack([axes, [0, 0, 0, 1]])
+
+    @property
+    def slice_spacing_mm(self) -> float:
+        """From one slice to the next, along their normal."""
+        return float(self.frame(0)[:3, 2] @ self.slice_step_mm)
 
     def affine(self) -> np.ndarray:
         """The 4 x 4 matrix from a voxel's (read, phase, slice) index to LPS coordinates."""
@@ -84,6 +112,8 @@ class Protocol(BaseModel):
     repetition_time_ms: float | None = None
     echo_time_ms: float | None = None
     echo_train_length: int = 1
+    echo_delay_s: float = 0.0
+    """From the first line of a shot to the echo that holds the centre of k-space."""
     assumptions: tuple[str, ...] = ()
 
     @property
@@ -119,6 +149,19 @@ class Scan:
     def voxels(self) -> int:
         return self.geometry.matrix[0] * self.geometry.matrix[1] * self.geometry.slices * self.protocol.frames
 
+    @property
+    def stack_obstacle(self) -> str | None:
+        """Why motion through the plane cannot be found in this scan, if it cannot."""
+        geometry, protocol = self.geometry, self.protocol
+        obstacles = {
+            "the scan has no echo trains to compare": protocol.shots < 2,
+            "one coil cannot show motion": protocol.coils < 2,
+            "the file does not say when each slice was taken": not protocol.is_order_known,
+            f"the scan has fewer than {LEAST_STACK} slices": geometry.slices < LEAST_STACK,
+            "the slices are too far apart": geometry.slice_spacing_mm > _WIDEST_STEP * geometry.thickness_mm,
+        }
+        return next((reason for reason, holds in obstacles.items() if holds), None)
+
     def rows(self, index: int) -> np.ndarray:
         """The rows of the table that belong to a slice."""
         return np.flatnonzero(self.readouts["slice"] == index)
@@ -132,6 +175,13 @@ class Scan:
         """When each shot of a slice began, in seconds."""
         readouts = self.image_readouts(index)
         return readouts["time_s"][np.unique(readouts["shot"], return_index=True)[1]]
+
+
+def echo_delay(readouts: np.ndarray) -> float:
+    """`Protocol.echo_delay_s` for a `READOUT` table."""
+    centre = readouts[np.abs(readouts["line"]).argmin()]
+    train = readouts[(readouts["slice"] == centre["slice"]) & (readouts["shot"] == centre["shot"])]
+    return round(float(centre["time_s"] - train["time_s"].min()), 5) if readouts["shot"].any() else 0.0
 
 
 def describe(geometry: Geometry, protocol: Protocol) -> dict[str, str]:

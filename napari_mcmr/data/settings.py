@@ -1,24 +1,51 @@
-"""One settings model for each stage. They feed Python calls, flags, `settings.toml` and the forms."""
+"""The settings, in sections. They feed Python calls, flags, `settings.toml` and the forms."""
 
 import difflib
 import tomllib
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from napari_mcmr.data.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Version of the result folder's layout, stored in `settings.toml`."""
 
 Kind = Literal["tse", "cine"]
 
-METHODS: dict[Kind, tuple[str, ...]] = {
-    "tse": ("joint", "sense", "mosaik"),
-    "cine": ("joint", "sense", "unrolled"),
+METHODS: dict[Kind, dict[str, str]] = {
+    "tse": {
+        "joint": "head.joint.Joint",
+        "sense": "head.plane.method.HeadSense",
+        "mosaik": "mosaik.method.MosaikMethod",
+    },
+    "cine": {
+        "joint": "cine.method.CineJoint",
+        "sense": "cine.method.CineSense",
+        "unrolled": "graft.method.Unrolled",
+    },
+}
+"""Every method's class inside `napari_mcmr.methods`. They are named, so that help needs no torch."""
+
+REGULARISERS = {
+    "tv": "head.regulariser.total_variation",
+    "tikhonov": "head.regulariser.tikhonov",
+}
+"""Likewise, the functions that give a TSE image its prior."""
+
+if TYPE_CHECKING:
+    MethodName = str
+    RegulariserName = str
+else:
+    MethodName = Literal[*dict.fromkeys(name for names in METHODS.values() for name in names)]
+    RegulariserName = Literal[*REGULARISERS]
+
+_ONLY_FOR: dict[Kind, str] = {
+    "tse": "motion_model slice_profile start passes reject median flatten regulariser operator solver",
+    "cine": "flow smoothness rounds window decay excluded_frames",
 }
 
 _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -30,7 +57,7 @@ _METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
 _FILES = ("shot_table", "mask")
 
 
-class Stage(BaseModel):
+class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @field_validator("*", mode="before")
@@ -55,7 +82,7 @@ class Stage(BaseModel):
         return cls().replace(**(_read_toml(path) if path else {}) | changes)
 
 
-class ReadSettings(Stage):
+class ReadSettings(Section):
     """What a file does not say about itself."""
 
     kind: Kind | None = Field(None, title="Kind", description="The kind of scan, if it is detected wrongly.")
@@ -93,18 +120,31 @@ class ReadSettings(Stage):
         return self.replace(**{n: scan.parent / f for n, f in self.files().items() if not Path(f).exists()})
 
 
-class CoilSettings(Stage):
+class CoilSettings(Section):
     virtual_coils: int = Field(
         12, ge=1, le=32, title="Virtual coils", description="Number of coils kept after compression."
     )
 
 
-class MotionSettings(Stage):
-    method: Literal["joint", "sense", "mosaik", "unrolled"] = Field(
+class MotionSettings(Section):
+    method: MethodName = Field(
         "joint",
         title="Method",
         description="joint fits motion and image together; sense has no motion model; "
         "mosaik is the TSE network of Dabrowski et al.; unrolled is the cine method of Pan et al.",
+    )
+    motion_model: Literal["auto", "in-plane", "through-plane"] = Field(
+        "auto",
+        title="Motion model",
+        description="TSE, joint: three parameters in each slice's plane, or six for the whole head. "
+        "auto takes six where the scan allows and needs them.",
+    )
+    slice_profile: float = Field(
+        1.0,
+        ge=0.5,
+        le=2,
+        title="Slice profile (× thickness)",
+        description="TSE, through-plane: the excited slice's width, as a multiple of the header's thickness.",
     )
     start: Literal["timeline", "mosaik"] = Field(
         "timeline", title="Start", description="TSE, joint: start from the other slices, or from the network."
@@ -120,11 +160,11 @@ class MotionSettings(Stage):
         None, title="Weights", description="A network from mcmr train, in place of the one that is included."
     )
     reject: bool = Field(
-        True, title="Reject bad shots", description="TSE: weigh down shots that no in-plane pose explains."
+        True, title="Reject bad shots", description="TSE: weigh down shots that no pose explains."
     )
 
 
-class FilterSettings(Stage):
+class FilterSettings(Section):
     median: int = Field(
         1, ge=1, le=15, title="Median (shots)", description="TSE: width of a median filter on the motion."
     )
@@ -138,7 +178,7 @@ class FilterSettings(Stage):
     )
 
 
-class FlowSettings(Stage):
+class FlowSettings(Section):
     flow: Literal["classical", "graft", "none"] = Field(
         "classical",
         title="Flow",
@@ -163,15 +203,15 @@ class FlowSettings(Stage):
         ge=0.05,
         le=1,
         title="Decay (× a frame)",
-        description="unrolled: a frame's say, over that of the next nearer one. The paper has 1.",
+        description="unrolled: a frame's weight, over that of the next nearer one. The paper has 1.",
     )
     excluded_frames: tuple[int, ...] = Field(
         (), title="Excluded frames", description="Cine: frames whose samples are left out, counted from 0."
     )
 
 
-class ImageSettings(Stage):
-    regulariser: Literal["tv", "tikhonov"] = Field(
+class ImageSettings(Section):
+    regulariser: RegulariserName = Field(
         "tv", title="Regulariser", description="TSE: total variation keeps edges; tikhonov leaves all noise."
     )
     operator: Literal["exact", "nufft"] = Field(
@@ -196,14 +236,19 @@ class ImageSettings(Stage):
         8, ge=1, le=500, title="Iterations", description="Iterations in each solve; unrolled defaults to 5."
     )
 
+    @property
+    def is_planar(self) -> bool:
+        """Whether these ask for an operator or a solver that works on one slice only."""
+        return self.operator == "nufft" or (self.regulariser == "tv" and self.solver != "cg")
 
-class RunSettings(Stage):
+
+class RunSettings(Section):
     slices: tuple[int, ...] | None = Field(
         None, title="Slices", description="Only these slices, counted from 0 in spatial order, as in 0,4-7."
     )
 
 
-STAGES = (
+SECTIONS = (
     RunSettings,
     ReadSettings,
     CoilSettings,
@@ -215,7 +260,7 @@ STAGES = (
 
 
 class Settings(BaseModel):
-    """The settings of all stages. Their names are unique, so `replace` needs no stage."""
+    """The settings of all sections. Their names are unique, so `replace` needs no section."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -232,23 +277,31 @@ class Settings(BaseModel):
 
         A new method brings its own defaults, for the settings that still had those of the old one.
         """
-        _check_names(changes, [name for stage in STAGES for name in stage.model_fields])
+        _check_names(changes, [name for section in SECTIONS for name in section.model_fields])
         old, new = (
             self.motion.method,
             self.motion.replace(method=changes.get("method", self.motion.method)).method,
         )
-        for _, stage in self if old != new else ():
-            for name, value in stage:
-                default = type(stage).model_fields[name].default
+        for _, section in self if old != new else ():
+            for name, value in section:
+                default = type(section).model_fields[name].default
                 if value == _METHOD_DEFAULTS.get(old, {}).get(name, default):
                     changes.setdefault(name, _METHOD_DEFAULTS.get(new, {}).get(name, default))
-        stages = {
-            key: stage.replace(
-                **{name: changes[name] for name in type(stage).model_fields if name in changes}
+        sections = {
+            key: section.replace(
+                **{name: changes[name] for name in type(section).model_fields if name in changes}
             )
-            for key, stage in self
+            for key, section in self
         }
-        return self.model_copy(update=stages)
+        return self.model_copy(update=sections)
+
+    def check_for(self, kind: Kind, named: Iterable[str] = ()) -> None:
+        """Refuse a method, or any setting that the user has `named`, which this kind of scan cannot use."""
+        scan, other = ("a TSE scan", _ONLY_FOR["cine"]) if kind == "tse" else ("a cine", _ONLY_FOR["tse"])
+        if (method := self.motion.method) not in METHODS[kind]:
+            raise InputError(f"The method {method} is not for {scan}; use one of {', '.join(METHODS[kind])}.")
+        if strays := [name for name in named if name in other.split()]:
+            raise InputError(f"The setting {strays[0]} does not apply to {scan}; leave it out.")
 
     def without_files(self) -> Self:
         """For a page that is passed on: the name of a file can tell the patient's."""
@@ -262,8 +315,8 @@ class Settings(BaseModel):
         )
 
     def to_toml(self) -> str:
-        stages = {key: stage for key, stage in self.model_dump(exclude_none=True).items() if stage}
-        return tomli_w.dumps({"format_version": FORMAT_VERSION} | stages)
+        sections = {key: section for key, section in self.model_dump(exclude_none=True).items() if section}
+        return tomli_w.dumps({"format_version": FORMAT_VERSION} | sections)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -271,7 +324,7 @@ class Settings(BaseModel):
         return cls().replace(**_read_toml(Path(path)))
 
 
-class Exports(Stage):
+class Exports(Section):
     """Further files for a result folder."""
 
     dicom: bool = Field(False, title="DICOM", description="Also write both images as DICOM series.")
@@ -281,7 +334,11 @@ class Exports(Stage):
         description="Put the patient's name, ID and birth date into DICOM.",
     )
     phase: bool = Field(False, title="Phase", description="Also write the phase of both images as NIfTI.")
-    cfl: bool = Field(False, title="BART .cfl", description="Also write both complex images as BART .cfl.")
+    cfl: bool = Field(
+        False,
+        title="BART .cfl",
+        description="Also write both complex images, k-space, coil maps and sampling as BART .cfl.",
+    )
 
     @property
     def bytes_per_voxel(self) -> int:
@@ -312,8 +369,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
             if name in values and values[name] != value:
                 raise InputError(f"{path.name} gives {name} two different values.")
             values[name] = value
-    if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+    if (version := values.pop("format_version", FORMAT_VERSION)) not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path.name} has format version {version!r}, and this napari-mcmr reads {FORMAT_VERSION}."
+            f"{path.name} has format version {version!r}, and this napari-mcmr reads up to {FORMAT_VERSION}."
         )
     return values

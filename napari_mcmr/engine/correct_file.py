@@ -10,11 +10,11 @@ from napari_mcmr.data.settings import Exports, Settings
 from napari_mcmr.io.locations import remember_scan, with_recalled_files
 from napari_mcmr.io.reader import choose_image, read_all
 from napari_mcmr.io.results.folders import check_target, whole_folder
-from napari_mcmr.io.results.result import Summary
+from napari_mcmr.io.results.summary import Summary
 
 
 @dataclass(frozen=True)
-class Job:
+class Correction:
     """All that decides a result, besides the raw file."""
 
     settings: Settings = field(default_factory=Settings)
@@ -24,6 +24,8 @@ class Job:
     """Number or label of the one image to correct."""
     filters: Mapping[str, Any] = field(default_factory=dict)
     """Those asked for by name, which act on `motion` too."""
+    named: tuple[str, ...] = ()
+    """Settings that were asked for by name, and so must apply to the scan."""
 
     def run(
         self,
@@ -40,8 +42,11 @@ class Job:
             scans = [choose_image(scans, self.image)]
         if self.motion and len(scans) > 1:
             raise InputError(f"The file holds {len(scans)} images; say with --image which the motion is for.")
+        for scan in scans:
+            self.settings.check_for(scan.kind, self.named)
         check_target(output, overwrite, sum(self.exports.bytes_per_voxel * scan.voxels for scan in scans))
-        from napari_mcmr.engine.pipeline import correct  # a file that is refused never waits for torch
+        from napari_mcmr.engine.correct import correct  # a file that is refused never waits for torch
+        from napari_mcmr.io.results.writing import write_result
 
         summaries = []
         with whole_folder(output, overwrite) as draft:
@@ -56,7 +61,7 @@ class Job:
                 result = correct(
                     scan, self.settings, motion=self.motion, device=device, progress=report, **self.filters
                 )
-                result.write(folder, self.exports)
+                write_result(result, folder, self.exports)
                 summaries.append(result.summary)
             for name, text in notes.items():
                 (draft / name).write_text(text, encoding="utf-8")

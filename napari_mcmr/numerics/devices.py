@@ -23,3 +23,8 @@ def choose_device(name: str = "auto") -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"The device {name} is not available to PyTorch on this machine.")
     return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """cuFFT and cuBLAS report a lack of memory as a plain error."""
+    return isinstance(error, torch.cuda.OutOfMemoryError) or "ALLOC_FAILED" in str(error)

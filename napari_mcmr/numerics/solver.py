@@ -1,16 +1,19 @@
 """The conjugate-gradient solver behind every reconstruction, and the protocol of long stages."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from napari_mcmr.numerics.filters import dot
-from napari_mcmr.operators.priors import Linear, Penalty, tikhonov
 
 T = TypeVar("T")
+Linear = Callable[[Tensor], Tensor]
+Prior = Callable[[Tensor], Linear]
+"""Gives the quadratic form that touches a penalty at an image and lies above it; see `operators.priors`."""
 
 
 class Iterate(NamedTuple):
@@ -19,16 +22,20 @@ class Iterate(NamedTuple):
     """Size of the step that led here, as a share of the solution's."""
 
 
+def _same(values: Tensor) -> Tensor:
+    return values
+
+
 def minimise(
     normal: Linear,
     right_hand_side: Tensor,
-    penalty: Penalty,
+    prior: Prior,
     iterations: int,
     start: Tensor | None = None,
-    precondition: Linear = lambda residual: residual,
+    precondition: Linear = _same,
     refresh: int = 1,
 ) -> Iterator[Iterate]:
-    """Minimise |A x - y|^2 + penalty(x), given `normal` = A^H A and `right_hand_side` = A^H y.
+    """Minimise |A x - y|^2 + the prior's penalty, given `normal` = A^H A and `right_hand_side` = A^H y.
 
     This is Polak-Ribière conjugate gradients. The penalty's quadratic bound, renewed every `refresh`
     iterations, gives the step length, so an iteration applies `normal` once. With a quadratic penalty it is
@@ -41,7 +48,7 @@ def minimise(
     energy = torch.full((), torch.inf, device=solution.device)
     for iteration in range(iterations):
         if iteration % refresh == 0:
-            quadratic = penalty(solution)
+            quadratic = prior(solution)
             residual = misfit - quadratic(solution)
         descent = precondition(residual)
         old_energy, energy = energy, dot(descent, residual)
@@ -58,9 +65,28 @@ def minimise(
         )
 
 
-def solve(normal: Linear, right_hand_side: Tensor, iterations: int, weight: float = 0.0) -> Tensor:
+def conjugate_gradients(
+    normal: Linear,
+    right_hand_side: Tensor,
+    iterations: int,
+    weight: float = 0.0,
+    precondition: Linear = _same,
+) -> Iterator[Iterate]:
     """Plain conjugate gradients from zero, with a Tikhonov term of the given weight."""
-    return last(minimise(normal, right_hand_side, tikhonov(weight), iterations, refresh=iterations)).solution
+    return minimise(
+        normal,
+        right_hand_side,
+        lambda _: partial(torch.mul, other=weight),
+        iterations,
+        None,
+        precondition,
+        iterations,
+    )
+
+
+def solve(normal: Linear, right_hand_side: Tensor, iterations: int, weight: float = 0.0) -> Tensor:
+    """The end of `conjugate_gradients`."""
+    return last(conjugate_gradients(normal, right_hand_side, iterations, weight)).solution
 
 
 def last(items: Iterable[T]) -> T:

@@ -1,4 +1,5 @@
-"""Two solvers for |A x - y|^2 / 2 + weight * TV(x) with the exact, unsmoothed isotropic total variation."""
+"""Solvers that split the samples from the prior: two for the exact total variation, and one for a
+denoiser."""
 
 from collections.abc import Iterator
 
@@ -6,8 +7,7 @@ import torch
 from torch import Tensor
 
 from napari_mcmr.numerics.filters import dot, power
-from napari_mcmr.numerics.solver import Iterate, solve
-from napari_mcmr.operators.priors import Linear
+from napari_mcmr.numerics.solver import Iterate, Linear, solve
 
 _TINY = torch.finfo(torch.float32).tiny
 
@@ -34,7 +34,9 @@ def _iterate(solution: Tensor, previous: Tensor) -> Iterate:
 def admm(
     normal: Linear, right_hand_side: Tensor, weight: float, iterations: int, start: Tensor
 ) -> Iterator[Iterate]:
-    """The gradient is split off and shrunk; the image follows by a few conjugate-gradient steps."""
+    """Minimises |A x - y|^2 / 2 + weight * TV(x).
+
+    The gradient is split off and shrunk; the image follows by a few conjugate-gradient steps."""
     coupling, solution = max(min(weight, 2.0), 0.02), start
     dual = torch.zeros_like(gradient(start))
 
@@ -71,3 +73,14 @@ def largest_eigenvalue(normal: Linear, like: Tensor, iterations: int = 12) -> Te
     for _ in range(iterations):
         vector = normal(vector / (vector.norm() + _TINY))
     return vector.norm() + _TINY
+
+
+def plug_and_play(
+    normal: Linear, right_hand_side: Tensor, denoiser: Linear, weight: float, iterations: int, start: Tensor
+) -> Iterator[Iterate]:
+    """Half-quadratic splitting: denoise, then go back towards the samples, tied to that image by `weight`."""
+    solution = start
+    for _ in range(iterations):
+        clean = denoiser(solution)
+        previous, solution = solution, clean + solve(normal, right_hand_side - normal(clean), 3, weight)
+        yield _iterate(solution, previous)

@@ -7,19 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_mcmr.calibration.prepare import SliceData
-from napari_mcmr.data.motion import Motion, invert
-from napari_mcmr.methods.head.regulariser import line_density
+from napari_mcmr.data.motion import Motion
+from napari_mcmr.data.poses import invert
+from napari_mcmr.data.slice_data import SliceData
 from napari_mcmr.numerics.filters import power
-from napari_mcmr.numerics.fourier import centred, to_kspace, unit_phasor
+from napari_mcmr.numerics.fourier import centred, to_image, to_kspace, unit_phasor
+from napari_mcmr.operators.encoding import Encoding
 from napari_mcmr.operators.rigid import move
 
 _GAIN = 2
 """On its twofold grid, torchkbnufft's `ortho` is half the orthonormal transform."""
 
 
-class NufftProblem:
-    def __init__(self, data: SliceData, start: Tensor, motion: Motion) -> None:
+class RotatedKspace(Encoding):
+    """For an image [read, phase]. `data.maps` must be right for the head's mean pose."""
+
+    def __init__(self, data: SliceData, motion: Motion) -> None:
         import torchkbnufft
 
         grid, device, shots = data.grid, data.device, data.readouts["shot"]
@@ -29,33 +32,29 @@ class NufftProblem:
         turned = (read + 1j * phase) * unit_phasor(-torch.deg2rad(angle))
         pixel = np.divide(data.fov_mm, grid).tolist()
         self.places = torch.stack([turned.real * pixel[0], turned.imag * pixel[1]]).flatten(1)
-        self.is_inside = (self.places.abs() <= torch.pi + 1e-5).all(0)  # beyond the grid, k-space would wrap
-        weights = read.new_tensor(motion.weights[shots]).repeat_interleave(grid[0]) * self.is_inside
-        ramps = unit_phasor(read * shifts[0] + phase * shifts[1])
-        self.samples = (to_kspace(data.samples, [-1]).transpose(0, 1) * ramps).flatten(1)[None]
+        # Beyond the grid, k-space would wrap.
+        self.is_inside = (self.places.abs() <= torch.pi + 1e-5).all(0).view(len(shots), 1, -1)
+        super().__init__(data, read.new_tensor(motion.weights[shots]))
+        self.ramps = unit_phasor(-read * shifts[0] - phase * shifts[1])[:, None] * (_GAIN * self.is_inside)
 
-        back = invert(np.average(motion.poses, 0, motion.weights))  # the maps are right for the mean pose
-        self.start, self.density = start, line_density(data)
+        back = invert(np.average(motion.poses, 0, motion.weights))
         self.maps = torch.stack([move(coil, back, data.fov_mm) for coil in data.maps[0]])[None]
-        self.shading, self.readouts = data.shading(data.maps), len(shots)
         self.nufft, self.toeplitz = torchkbnufft.KbNufft(grid, device=device), torchkbnufft.ToepNufft()
-        self.kernel = _GAIN**2 * torchkbnufft.calc_toeplitz_kernel(self.places, grid, weights[None], "ortho")
-        adjoint = torchkbnufft.KbNufftAdjoint(grid, device=device)
-        self.right_hand_side = (
-            _GAIN * adjoint(self.samples * weights, self.places, smaps=self.maps, norm="ortho")[0, 0]
-        )
+        self.nufft_adjoint = torchkbnufft.KbNufftAdjoint(grid, device=device)
+        weights = (self.weights[:, None, None] * self.is_inside).view(1, -1)
+        self.kernel = _GAIN**2 * torchkbnufft.calc_toeplitz_kernel(self.places, grid, weights, "ortho")
 
-    def sample(self, image: Tensor) -> Tensor:
-        """[1, coil, readout and read]: to be compared with `samples`."""
-        return _GAIN * self.nufft(image[None, None], self.places, smaps=self.maps, norm="ortho")
+    def encode(self, image: Tensor) -> Tensor:
+        kspace = self.nufft(image[None, None], self.places, smaps=self.maps, norm="ortho")[0]
+        return to_image(kspace.unflatten(1, (len(self.ramps), -1)).transpose(0, 1) * self.ramps, [-1])
+
+    def decode(self, samples: Tensor) -> Tensor:
+        kspace = (to_kspace(samples, [-1]) * self.ramps.conj()).transpose(0, 1).flatten(1)
+        return self.nufft_adjoint(kspace[None], self.places, smaps=self.maps, norm="ortho")[0, 0]
 
     def normal(self, image: Tensor) -> Tensor:
         return self.toeplitz(image[None, None], self.kernel, self.maps, "ortho")[0, 0]
 
-    def posed(self, image: Tensor) -> Tensor:
-        return image
-
-    def residuals(self, image: Tensor) -> np.ndarray:
-        misfits = power(self.sample(image) - self.samples)[0].mean(0) * self.is_inside
-        counts = self.is_inside.view(self.readouts, -1).sum(1).clamp(min=1)
-        return (misfits.view(self.readouts, -1).sum(1) / counts).cpu().numpy()
+    def residuals(self, image: Tensor) -> Tensor:
+        misfits = power(to_kspace(self.encode(image) - self.data.samples, [-1])) * self.is_inside
+        return misfits.mean(1).sum(1) / self.is_inside.sum((1, 2)).clamp(min=1)

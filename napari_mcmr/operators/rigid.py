@@ -6,14 +6,17 @@ convolution: each measured line is a weighted sum of `TAPS` neighbouring lines o
 does not depend on which lines a shot holds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, fft
 
 from napari_mcmr.numerics.fourier import centred, unit_phasor
+from napari_mcmr.operators.interface import Operator
+from napari_mcmr.operators.slice_profile import Excitation, Layers
 
 TAPS = 21
 
@@ -60,11 +63,9 @@ class Shears:
         return fft.ifft2(fft.fft2(spectrum * self.outer).mul_(self.inner), norm="forward").mul_(self.outer)
 
     def transpose(self, spectra: Tensor) -> Tensor:
-        """The transpose of `move`. Callers conjugate around it, which spares conjugating the tables."""
-        spectra = fft.fft2(fft.ifft2(spectra.mul_(self.outer), norm="forward").mul_(self.inner)).mul_(
-            self.outer
-        )
-        return spectra[0] if len(spectra) == 1 else spectra.sum(0)
+        """The transpose of `move`, shot by shot. Callers conjugate around it, and so spare the tables."""
+        spectra = fft.ifft2(spectra.mul_(self.outer), norm="forward")
+        return fft.fft2(spectra.mul_(self.inner)).mul_(self.outer)
 
 
 def move(image: Tensor, pose: np.ndarray, fov_mm: tuple[float, float]) -> Tensor:
@@ -85,54 +86,121 @@ def multiply(values: Tensor, matrices: Tensor) -> Tensor:
     return torch.view_as_complex(product.view(*values.shape[:-1], -1, 2))
 
 
-def _blocks(poses: np.ndarray, size: int) -> list[tuple[slice, np.ndarray]]:
-    """Shots that are handled together, and the poses to move the head to: `size` of them, or one for all."""
-    if size > 2:
-        return [
-            (slice(n, min(n + size, len(poses))), poses[n : n + size]) for n in range(0, len(poses), size)
-        ]
-    edges = [0, *(np.flatnonzero(np.diff(poses, axis=0).any(1)) + 1).tolist(), len(poses)]
-    return [(slice(start, stop), poses[start : start + 1]) for start, stop in pairwise(edges)]
+def _poses_at_once(shape: tuple[int, int], device: torch.device) -> int:
+    return _BLOCK_ELEMENTS.get(device.type, 1) // (shape[0] * shape[1])
 
 
-class MovingHead:
+def moves_singly(shape: tuple[int, int], device: torch.device) -> bool:
+    """Whether the head is so large that it is best moved to one pose at a time."""
+    return _poses_at_once(shape, device) <= 4
+
+
+def _blocks(
+    poses: np.ndarray, shape: tuple[int, int], device: torch.device
+) -> list[tuple[slice, np.ndarray]]:
+    """Shots that are handled together, and the poses to move the head to: one for each, or one for all."""
+    if moves_singly(shape, device):
+        edges = [0, *(np.flatnonzero(np.diff(poses, axis=0).any(1)) + 1).tolist(), len(poses)]
+        return [(slice(start, stop), poses[start : start + 1]) for start, stop in pairwise(edges)]
+    size = _poses_at_once(shape, device)
+    return [(slice(n, min(n + size, len(poses))), poses[n : n + size]) for n in range(0, len(poses), size)]
+
+
+class Block(NamedTuple):
+    shots: slice
+    poses: np.ndarray
+    columns: Tensor
+    """[read, pose, line and tap]: where in the moved spectrum each neighbourhood lies."""
+    shears: Shears
+
+    def gather(self, spectra: Tensor) -> Tensor:
+        """The neighbourhoods of these shots, for one spectrum or for one for each pose."""
+        values = self.shears.move(spectra).transpose(0, 1).gather(2, self.columns)
+        return values.view(len(values), self.shots.stop - self.shots.start, -1, TAPS)
+
+    def scatter(self, values: Tensor) -> Tensor:
+        """The transpose of `gather`, as [pose, read, phase]."""
+        spectra = torch.zeros_like(self.shears.outer)
+        spectra.transpose(0, 1).scatter_add_(2, self.columns, values.view(self.columns.shape))
+        return self.shears.transpose(spectra)
+
+
+class MovingHead(Operator):
     """P F M: for each measured line, the `TAPS` lines of the moved head around it.
 
-    `lines` is [shot, echo]. Images are [read, phase], and neighbourhoods [read, shot, echo, tap].
+    `lines` is [shot, echo] and `poses` [shot, 3]. It takes images [read, phase] to neighbourhoods
+    [read, shot, echo, tap].
     """
 
     def __init__(
         self, lines: Tensor, poses: np.ndarray, shape: tuple[int, int], fov_mm: tuple[float, float]
     ) -> None:
-        self.shape, device = shape, lines.device
+        device = lines.device
         columns = (lines[..., None] - centred(TAPS, device).long()).flatten(1) % shape[1]
-        size = _BLOCK_ELEMENTS.get(device.type, 1) // (shape[0] * shape[1])
         self.blocks = [
-            (
-                block,
-                columns[block].view(len(own), -1).expand(shape[0], -1, -1),
+            Block(
+                shots,
+                own,
+                columns[shots].view(len(own), -1).expand(shape[0], -1, -1),
                 Shears(own, shape, fov_mm, device),
             )
-            for block, own in _blocks(poses, size)
+            for shots, own in _blocks(poses, shape, device)
         ]
 
     def neighbourhoods(self, image: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """Block by block: the shots, and their neighbourhoods."""
+        """`forward` block by block, so that each stays in the cache: the shots, and their neighbourhoods."""
         spectrum = to_spectrum(image)
-        for block, columns, shears in self.blocks:
-            values = shears.move(spectrum).transpose(0, 1).gather(2, columns)
-            yield block, values.view(len(values), block.stop - block.start, -1, TAPS)
+        return ((block.shots, block.gather(spectrum)) for block in self.blocks)
 
-    def adjoint(self, conjugates: Iterator[Tensor]) -> Tensor:
-        """The adjoint of `neighbourhoods`, given the complex conjugate of each block."""
-        total: Tensor | None = None
-        for (_, columns, shears), values in zip(self.blocks, conjugates, strict=True):
-            spectra = values.new_zeros(columns.shape[1], *self.shape)
-            spectra.transpose(0, 1).scatter_add_(2, columns, values.view(columns.shape))
-            spectrum = shears.transpose(spectra)
-            total = spectrum if total is None else total.add_(spectrum)
-        assert total is not None
+    def spread(self, conjugates: Iterable[Tensor]) -> Tensor:
+        """`adjoint` block by block, given the complex conjugate of each."""
+        total = torch.zeros_like(self.blocks[0].shears.outer[0])
+        for block, values in zip(self.blocks, conjugates, strict=True):
+            spectra = block.scatter(values)
+            total += spectra[0] if len(spectra) == 1 else spectra.sum(0)
         return from_spectrum(total.conj())
+
+    def forward(self, image: Tensor) -> Tensor:
+        return torch.cat([values for _, values in self.neighbourhoods(image)], 1)
+
+    def adjoint(self, values: Tensor) -> Tensor:
+        return self.spread(values[:, block.shots].conj().resolve_conj().contiguous() for block in self.blocks)
+
+
+class NoddingHead(MovingHead):
+    """P F M B: the same for a head that moves through the plane too. B is the slice's `Excitation`.
+
+    `placements` is [shot, 6], as in `data.poses`. It acts on the layers `excitation.near` of a volume.
+    """
+
+    def __init__(
+        self,
+        lines: Tensor,
+        placements: np.ndarray,
+        shape: tuple[int, int],
+        fov_mm: tuple[float, float],
+        layers: Layers,
+    ) -> None:
+        super().__init__(lines, placements, shape, fov_mm)
+        planes = np.vstack([block.poses[:, 3:] for block in self.blocks])
+        self.excitation = Excitation(layers, planes, shape, fov_mm, lines.device)
+        edges = np.cumsum([0, *(len(block.poses) for block in self.blocks)]).tolist()
+        self.planes = [slice(*ends) for ends in pairwise(edges)]
+        """Each block's part of the excitation's planes."""
+
+    def neighbourhoods(self, image: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        blended = self.excitation.blended(image)
+        for block, planes in zip(self.blocks, self.planes, strict=True):
+            yield (
+                block.shots,
+                block.gather(fft.fft(self.excitation.interpolate(blended, planes), norm="ortho")),
+            )
+
+    def spread(self, conjugates: Iterable[Tensor]) -> Tensor:
+        blended = self.excitation.empty()
+        for block, planes, values in zip(self.blocks, self.planes, conjugates, strict=True):
+            self.excitation.scatter(blended, fft.fft(block.scatter(values), norm="ortho"), planes)
+        return self.excitation.unblended(blended).conj_physical_()
 
 
 def conjugating(matrices: Tensor) -> Tensor:

@@ -1,27 +1,28 @@
 """The SENSE operator without motion: coil maps, a Fourier transform and each frame's lines."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, fft
 
-from napari_mcmr.calibration.prepare import SliceData
-from napari_mcmr.numerics.filters import power
+from napari_mcmr.data.slice_data import SliceData
 from napari_mcmr.numerics.fourier import centred, unit_phasor
-from napari_mcmr.numerics.solver import solve
+from napari_mcmr.numerics.solver import Iterate, conjugate_gradients, last
+from napari_mcmr.operators.encoding import Encoding
 
 _MOST_LINES_FOR_MATRIX = 48
+_DAMPING = 1e-3
 
 
-class Sense:
-    """A^H A and A^H y for images [frame, set, read, phase]. A still scan has one frame.
+class Sense(Encoding):
+    """y = P F C x for images [frame, set, read, phase]. A still scan has one frame.
 
-    A line that was measured several times counts that many times. `weights` [readout] scale each one's say.
+    A line that was measured several times counts that many times.
     """
 
     def __init__(self, data: SliceData, frames: int = 1, weights: Tensor | None = None) -> None:
-        self.data, self.maps = data, data.maps
-        self.conjugate_maps = data.maps.conj().resolve_conj()
-        size = data.grid[1]
-        self.weights = torch.ones(len(data.samples), device=data.device) if weights is None else weights
+        super().__init__(data, weights)
+        self.maps, self.conjugate_maps, size = data.maps, data.maps.conj().resolve_conj(), data.grid[1]
         self.cells = data.column("frame") * size + data.column("line") % size
         self.density = (
             self.weights.new_zeros(frames * size).index_add_(0, self.cells, self.weights).view(frames, size)
@@ -68,27 +69,46 @@ class Sense:
             for frame in range(frames)
         ]
 
-    def right_hand_side(self) -> Tensor:
-        images = []
-        for own, lines in self._frames():
-            weighted = (
-                self.data.samples[own] * (self.weights[own] * self.centring[lines].conj())[:, None, None]
-            )
-            kspace = weighted.new_zeros(self.data.grid[1], *weighted.shape[1:]).index_add_(0, lines, weighted)
-            images.append(self._combine(fft.ifft(kspace.permute(1, 2, 0), norm="ortho")))
-        return torch.stack(images)
-
-    def residuals(self, images: Tensor) -> Tensor:
-        """[readout]: the mean squared misfit of a sample, in units of the noise."""
-        misfits = torch.zeros_like(self.weights)
+    def encode(self, images: Tensor) -> Tensor:
+        samples = torch.empty_like(self.data.samples)
         for image, (own, lines) in zip(images, self._frames(), strict=True):
             kspace = fft.fft(self._coil_images(image), norm="ortho")
             predicted = kspace.gather(2, lines.expand(*kspace.shape[:2], -1)).mul_(self.centring[lines])
-            misfits[own] = power(predicted.permute(2, 0, 1) - self.data.samples[own]).mean((1, 2))
-        return misfits
+            samples[own] = predicted.permute(2, 0, 1)
+        return samples
+
+    def decode(self, samples: Tensor) -> Tensor:
+        images = []
+        for own, lines in self._frames():
+            centred_lines = samples[own] * self.centring[lines].conj()[:, None, None]
+            kspace = samples.new_zeros(self.data.grid[1], *samples.shape[1:]).index_add_(
+                0, lines, centred_lines
+            )
+            images.append(self._combine(fft.ifft(kspace.permute(1, 2, 0), norm="ortho")))
+        return torch.stack(images)
+
+    def steps(self, iterations: int, damping: float = _DAMPING) -> Iterator[Iterate]:
+        """Plain CG-SENSE: each frame from its own lines alone."""
+        return conjugate_gradients(self.normal, self.right_hand_side(), iterations, damping)
+
+    def solve(self, iterations: int, damping: float = _DAMPING) -> Tensor:
+        return last(self.steps(iterations, damping)).solution
+
+
+class StillSense(Sense):
+    """The same for one image [read, phase]."""
+
+    def encode(self, image: Tensor) -> Tensor:
+        return super().encode(image[None, None])
+
+    def decode(self, samples: Tensor) -> Tensor:
+        return super().decode(samples)[0, 0]
+
+    def normal(self, image: Tensor) -> Tensor:
+        return self.frame_normal(image[None], 0)[0]
 
 
 def first_image(data: SliceData) -> Tensor:
     """A quick SENSE image [read, phase] with no motion, from which everything else starts."""
-    sense = Sense(data)
-    return solve(sense.normal, sense.right_hand_side(), 1 if sense.is_uniform else 5, 1e-3)[0, 0]
+    sense = StillSense(data)
+    return sense.solve(1 if sense.is_uniform else 5)

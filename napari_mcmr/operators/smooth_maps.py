@@ -3,13 +3,11 @@
 import torch
 from torch import Tensor
 
-from napari_mcmr.numerics.fourier import centred, unit_phasor
+from napari_mcmr.data.slice_data import SliceData
+from napari_mcmr.numerics.fourier import centred, enlarge, unit_phasor
 from napari_mcmr.operators.rigid import TAPS
 
 WAVES = 18
-
-STIFF, SUPPLE = 1e-2, 1e-5
-"""Damping of a change. While the poses are far off, supple maps would absorb their error."""
 
 
 def _read_basis(size: int, device: torch.device) -> Tensor:
@@ -30,6 +28,11 @@ def images(coefficients: Tensor, shape: tuple[int, int]) -> Tensor:
     return taps(coefficients, shape[0]).permute(2, 0, 1) @ waves
 
 
+def shading(data: SliceData, coefficients: Tensor) -> Tensor:
+    """[1, read, phase]: `SliceData.shading` of these maps, which are smooth enough for a small grid."""
+    return enlarge(data.shading(images(coefficients, (96, 96))), data.grid)[None]
+
+
 class MapChange:
     """How samples [read, shot, echo, coil] depend on the maps, for the neighbourhoods of a fixed image.
 
@@ -38,8 +41,8 @@ class MapChange:
     maps continue smoothly where there is no signal.
     """
 
-    def __init__(self, neighbourhoods: Tensor, weights: Tensor, stiffness: float) -> None:
-        """`weights` [shot, echo, 1] say how much each line counts; `stiffness` damps the change."""
+    def __init__(self, neighbourhoods: Tensor, weights: Tensor, damping: float) -> None:
+        """`weights` [shot, echo, 1] say how much each line counts; `damping` holds the change back."""
         device = neighbourhoods.device
         self.shape, self.rows = neighbourhoods.shape[:3], neighbourhoods.flatten(1, 2)
         self.conjugate_rows = self.rows.mH.contiguous()
@@ -48,7 +51,7 @@ class MapChange:
         gram = pairs.T @ (self.conjugate_rows @ (neighbourhoods * weights).flatten(1, 2)).flatten(1)
         gram = gram.view(WAVES, WAVES, TAPS, TAPS).transpose(1, 2).reshape(WAVES * TAPS, -1)
         cycles = torch.hypot(torch.arange(WAVES, device=device)[:, None] / 2, centred(TAPS, device))
-        self.damping = ((1 + (cycles.flatten() / 2) ** 2) ** 2 * (stiffness * gram[0, 0].real + 10))[:, None]
+        self.damping = ((1 + (cycles.flatten() / 2) ** 2) ** 2 * (damping * gram[0, 0].real + 10))[:, None]
         gram.diagonal().add_(self.damping[:, 0])
         factor = torch.linalg.cholesky_ex(gram).L
         self.whiten = torch.linalg.solve_triangular(

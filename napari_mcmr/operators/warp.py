@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_mcmr.numerics.filters import paired
+from napari_mcmr.operators.interface import Operator
 
 
 def resample(images: Tensor, flow: Tensor, mode: str = "bilinear") -> Tensor:
@@ -72,7 +73,7 @@ class _AxisWarp:
         return spread
 
 
-class Warp:
+class Warp(Operator):
     """A cubic warp of complex images [frame, set, read, phase], with its exact adjoint.
 
     It interpolates along one axis and then the other, which takes 8 taps where one 2D pass takes 16.

@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 from napari_mcmr import Result, Settings
 from napari_mcmr.engine.batch import cluster
 from napari_mcmr.engine.batch.plan import find_scans, plan
-from napari_mcmr.engine.correct_file import Job
+from napari_mcmr.engine.correct_file import Correction
 
 from raw_files import RawFile
 
@@ -29,7 +29,7 @@ def study(tmp_path, head_file):
 
 
 def due(study, **settings):
-    output, job = study.parent / "out", Job(Settings().replace(**settings))
+    output, job = study.parent / "out", Correction(Settings().replace(**settings))
     return [
         entry.folder.name
         for entry in plan(find_scans([study], output, job), output, job, False)

@@ -9,7 +9,7 @@ import pytest
 
 import napari_mcmr
 from napari_mcmr import Result, correct, read
-from napari_mcmr.app.workbench.documents import open_path
+from napari_mcmr.app.workbench.documents import NODDING, open_path
 from napari_mcmr.app.workbench.model import Workbench
 from napari_mcmr.research.simulate.recipes import CineRecipe, TseRecipe
 
@@ -35,7 +35,7 @@ def test_the_page_on_the_command_line_is_current():
 
 
 def test_the_recipes_are_those_of_the_samples(mcmr, tmp_path):
-    assert TseRecipe.load(ROOT / "sample_data/tse.toml") == TseRecipe()
+    assert TseRecipe.load(ROOT / "sample_data/tse.toml") == NODDING
     assert CineRecipe.load(ROOT / "sample_data/cine.toml") == CineRecipe()
     mcmr("simulate", "tse", "--recipe", SMALL.with_suffix(".toml"), "-o", tmp_path / "again.h5")
     assert difference(*(read(path).fetch(np.arange(64)) for path in (tmp_path / "again.h5", SMALL))) < 1e-3
@@ -65,11 +65,6 @@ def test_a_stored_cine_result_opens():
     ("name", "method", "scan"), [("mosaik", "mosaik", "head"), ("graft", "unrolled", "heart")]
 )
 def test_stored_weights_run(request, name, method, scan):
-    options = {
-        "method": method,
-        "weights": STORED / f"{name}.safetensors",
-        "slices": [0],
-        "rounds": 1,
-        "window": 1,
-    }
+    options = {"method": method, "weights": STORED / f"{name}.safetensors", "slices": [0]}
+    options |= {"rounds": 1, "window": 1} if scan == "heart" else {}
     assert correct(request.getfixturevalue(scan).scan, **options).figures[0].residual_after < 3

@@ -31,9 +31,9 @@ def test_a_folder_holds_the_contract_and_opens_again(result, tmp_path):
     result.save(tmp_path / "out")
     is_cine = result.protocol.kind == "cine"
     expected = {"corrected.nii.gz", "uncorrected.nii.gz", "settings.toml", "summary.json", "report.html"}
-    assert {path.name for path in tmp_path.glob("out/[!.]*")} == expected | {
-        "flow.nii.gz" if is_cine else "motion.csv"
-    }
+    assert {path.name for path in tmp_path.glob("out/[!.]*")} == expected | (
+        {"flow.nii.gz"} if is_cine else {"motion.csv", "trajectory.csv"}
+    )
     nifti = nibabel.load(tmp_path / "out/corrected.nii.gz")
     assert nifti.shape == ((64, 56, 1, 8) if is_cine else (96, 80, 3))
     assert (nifti.header["qform_code"], nifti.header["sform_code"]) == (1, 1)
@@ -139,7 +139,7 @@ def test_an_unusable_target_shows_before_the_long_work(head_file, tmp_path, monk
     def refuse(*_, **__):
         raise OSError(errno.EROFS, "")
 
-    monkeypatch.setattr("napari_mcmr.engine.pipeline.correct", pytest.fail)
+    monkeypatch.setattr("napari_mcmr.engine.correct.correct", pytest.fail)
     if obstacle == "full":
         usage = shutil.disk_usage(tmp_path)._replace(free=1000)
         monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)

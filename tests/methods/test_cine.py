@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from napari_mcmr import InputError, correct, from_arrays, pipeline
-from napari_mcmr.assessment.quality import psnr
-from napari_mcmr.methods.cine.unrolled import window_offsets
+from napari_mcmr import InputError, correct, from_arrays
+from napari_mcmr.engine import workspace
+from napari_mcmr.methods.graft.unrolled import window_offsets
+from napari_mcmr.numerics.quality import psnr
 from napari_mcmr.research.simulate import heart as phantom
 from napari_mcmr.research.simulate import physics
 from napari_mcmr.research.simulate.cine import simulate_cine, undersample, variable_density_mask
@@ -132,7 +133,7 @@ def test_an_undersampled_cine_is_scored_against_its_full_image():
 
 
 def test_a_stack_holds_one_slice_at_a_time(monkeypatch):
-    held, prepare = [], pipeline.prepare
+    held, prepare = [], workspace.prepare
 
     def watched(*arguments):
         gc.collect()
@@ -140,7 +141,7 @@ def test_a_stack_holds_one_slice_at_a_time(monkeypatch):
         held.append(weakref.ref((data := prepare(*arguments)).samples))
         return data
 
-    monkeypatch.setattr(pipeline, "prepare", watched)
+    monkeypatch.setattr(workspace, "prepare", watched)
     scan = simulate_cine(CineRecipe(matrix=(32, 32), slices=3, frames=4, coils=4, acceleration=2)).scan
     assert correct(scan, rounds=1, device="cpu").corrected.shape == (32, 32, 3, 4)
     assert len(held) == 3

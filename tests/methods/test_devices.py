@@ -1,4 +1,5 @@
 import threading
+import weakref
 from functools import partial
 
 import numpy as np
@@ -9,17 +10,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from napari_mcmr import InputError, correct
 from napari_mcmr.calibration.prepare import prepare
 from napari_mcmr.data.architectures import GraftShape, MosaikShape
-from napari_mcmr.data.outcome import Preview
-from napari_mcmr.data.settings import CoilSettings, ImageSettings
-from napari_mcmr.engine.pool import SliceRunner
+from napari_mcmr.data.settings import CoilSettings
 from napari_mcmr.methods.cine.flow import ClassicalFlow
 from napari_mcmr.methods.cine.joint import joint
 from napari_mcmr.methods.cine.problem import CineProblem
-from napari_mcmr.methods.head.reconstruct import pose_problem
-from napari_mcmr.methods.head.regulariser import Regulariser, faintness
+from napari_mcmr.methods.head.plane.method import HeadSense
+from napari_mcmr.methods.head.plane.reconstruct import pose_problem
+from napari_mcmr.methods.head.regulariser import total_variation
+from napari_mcmr.methods.head.slice import HeadSlice
 from napari_mcmr.numerics.solver import finish, last, minimise
 from napari_mcmr.numerics.splitting import admm, proximal_gradient
-from napari_mcmr.operators.sense import first_image
 from napari_mcmr.research.training.graft import GraftTask
 from napari_mcmr.research.training.mosaik import MosaikTask
 from napari_mcmr.research.training.recipes import GraftRecipe, MosaikRecipe
@@ -31,6 +31,7 @@ CASES = [
     ("head", {}),
     ("head", {"method": "mosaik", "solver": "admm"}),
     ("head", {"solver": "proximal"}),
+    ("nodding", {"motion_model": "through-plane"}),
     ("heart", {"rounds": 2}),
     ("heart", {"method": "unrolled", "rounds": 1, "window": 1}),
 ]
@@ -67,9 +68,8 @@ class NoReadingBack(TorchDispatchMode):
 
 def test_solver_loops_never_wait_for_the_device(head, heart):
     data = prepare(head.scan, 1, CoilSettings(), CPU)
-    problem = finish(pose_problem(data, first_image(data), head.motion[1], "exact"))
-    equations = problem.normal, problem.right_hand_side
-    regulariser = Regulariser.of(data, faintness(data, first_image(data)), ImageSettings())
+    problem = finish(pose_problem(own := HeadSlice(data), head.motion[1], "exact"))
+    equations, regulariser = problem.equations, total_variation(data, own.wiener, 1.0)
     precondition = regulariser.preconditioner(problem.density)
     cine = joint(
         CineProblem(prepare(heart.scan, 0, CoilSettings(), CPU), 8, True), ClassicalFlow(2.5, True), 1, 1, 6
@@ -79,7 +79,7 @@ def test_solver_loops_never_wait_for_the_device(head, heart):
     with NoReadingBack():
         solvers = [
             cine,
-            minimise(*equations, regulariser.penalty, 3, problem.start, precondition),
+            minimise(*equations, regulariser.prior, 3, problem.start, precondition),
         ]
         solvers += [solver(*equations, 0.1, 2, problem.start) for solver in (admm, proximal_gradient)]
         changes = [last(solver).change for solver in solvers]
@@ -89,25 +89,38 @@ def test_solver_loops_never_wait_for_the_device(head, heart):
 def test_slices_side_by_side_give_what_they_give_one_by_one(head, monkeypatch):
     results = []
     for count in (1, 2):
-        monkeypatch.setattr("napari_mcmr.engine.pipeline.slices_at_once", lambda *_, count=count: count)
+        monkeypatch.setattr("napari_mcmr.engine.workspace.slices_at_once", lambda *_, count=count: count)
         results.append(correct(head.scan, device="cpu"))
     assert difference(results[0].corrected, results[1].corrected) < 1e-3
 
 
+@pytest.mark.parametrize("error", [torch.cuda.OutOfMemoryError, partial(RuntimeError, "CUFFT_ALLOC_FAILED")])
 @pytest.mark.parametrize(("room", "last_device"), [(2, "cuda"), (0, "cpu")])
-def test_a_full_gpu_takes_smaller_batches_and_at_last_the_cpu(room, last_device, monkeypatch, caplog):
+def test_a_full_gpu_takes_fewer_slices_and_at_last_the_cpu(
+    head, room, last_device, error, monkeypatch, caplog
+):
     monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)
     monkeypatch.setattr(torch.cuda, "stream", lambda stream: threading.Lock())
-    monkeypatch.setattr(torch, "eye", lambda size, device: torch.ones(size, size))
-    runner = SliceRunner(torch.device("cuda"), 8, lambda *_: None)
+    monkeypatch.setattr("napari_mcmr.engine.pool._load_solvers", lambda device: None)
+    monkeypatch.setattr("napari_mcmr.engine.engine.choose_device", lambda name: torch.device("cuda"))
+    monkeypatch.setattr(
+        "napari_mcmr.engine.workspace.slices_at_once", lambda _, device: 8 if device != CPU else 1
+    )
+    monkeypatch.setattr("napari_mcmr.engine.workspace.prepare", lambda *given: prepare(*given[:3], CPU))
+    original, failed, devices = HeadSense.reconstruct, [], set()
 
-    def work(index, device):
-        yield Preview("Working", 0.5)
-        if device.type == "cuda" and runner.at_once > room:
-            raise torch.cuda.OutOfMemoryError
-        return device.type
+    def reconstruct(self, *given):
+        held = torch.zeros(1)
+        if self.workspace.device != CPU and self.workspace.at_once > room:
+            failed.append(weakref.ref(held))
+            raise error()
+        devices.add(self.workspace.device.type)
+        assert not any(reference() is not None for reference in failed)  # or the retry would find no room
+        return original(self, *given)
 
-    assert runner.run(work, range(8)) == dict.fromkeys(range(8), last_device)
+    monkeypatch.setattr(HeadSense, "reconstruct", reconstruct)
+    assert len(correct(head.scan, method="sense").slices) == 3
+    assert devices == {last_device}
     assert "4 slices at once" in caplog.text
     assert ("the CPU takes over" in caplog.text) == (last_device == "cpu")
 

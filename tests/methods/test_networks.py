@@ -7,7 +7,6 @@ from safetensors.torch import save_file
 from scipy import ndimage
 
 from napari_mcmr import InputError, correct
-from napari_mcmr.assessment.quality import psnr
 from napari_mcmr.data.architectures import PAPER_GRAFT, PAPER_MOSAIK, GraftShape, MosaikShape
 from napari_mcmr.io.formats.weights import load_network, save_network
 from napari_mcmr.methods.graft import estimator as graft_estimator
@@ -18,6 +17,7 @@ from napari_mcmr.methods.mosaik.inputs import select_coils
 from napari_mcmr.methods.mosaik.lines import Lines
 from napari_mcmr.methods.mosaik.network import Mosaik
 from napari_mcmr.methods.mosaik.physics import undo
+from napari_mcmr.numerics.quality import psnr
 from napari_mcmr.operators.warp import jacobian_determinant
 from napari_mcmr.research.simulate.cine import simulate_cine
 from napari_mcmr.research.simulate.recipes import CineRecipe, TseRecipe

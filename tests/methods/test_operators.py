@@ -6,17 +6,21 @@ import torch
 from scipy import ndimage
 
 from napari_mcmr import Motion
-from napari_mcmr.calibration.prepare import SliceData, prepare
-from napari_mcmr.data.motion import compose, invert
+from napari_mcmr.calibration.prepare import prepare
+from napari_mcmr.data.poses import compose, invert
 from napari_mcmr.data.scan import READOUT
 from napari_mcmr.data.settings import CoilSettings
+from napari_mcmr.data.slice_data import SliceData
+from napari_mcmr.engine.physics import ToKspace
 from napari_mcmr.methods.cine.flow import unfolded
-from napari_mcmr.methods.head.model import Level, Model, State
-from napari_mcmr.methods.head.regulariser import faintness
-from napari_mcmr.operators import smooth_maps
-from napari_mcmr.operators.nufft import NufftProblem
-from napari_mcmr.operators.rigid import TAPS, move
-from napari_mcmr.operators.sense import Sense
+from napari_mcmr.methods.head.model import Level, Model, Unknowns
+from napari_mcmr.methods.head.regulariser import wiener_weights
+from napari_mcmr.operators import priors, smooth_maps
+from napari_mcmr.operators.moving_sense import MovingSense
+from napari_mcmr.operators.nufft import RotatedKspace
+from napari_mcmr.operators.rigid import TAPS, MovingHead, NoddingHead, move
+from napari_mcmr.operators.sense import Sense, StillSense
+from napari_mcmr.operators.slice_profile import Excitation, Layers
 from napari_mcmr.operators.warp import Warp, exponentiate, jacobian_determinant
 from napari_mcmr.research.simulate.physics import coil_maps
 
@@ -66,7 +70,7 @@ def test_poses_compose_as_the_movements_do():
     assert compose(first, invert(first)) == pytest.approx(0)
 
 
-@pytest.mark.parametrize(("room", "moves"), [(10**6, [5]), (10_000, [3, 2]), (100, [1, 1, 1])])
+@pytest.mark.parametrize(("room", "moves"), [(10**6, [5]), (10_000, [1, 1, 1])])
 @pytest.mark.parametrize(("seed", "shape"), [(0, (64, 48)), (1, (53, 61))])
 def test_the_head_moves_and_the_coils_stay(seed, shape, room, moves, monkeypatch):
     monkeypatch.setattr("napari_mcmr.operators.rigid._BLOCK_ELEMENTS", {"cpu": room})
@@ -74,8 +78,8 @@ def test_the_head_moves_and_the_coils_stay(seed, shape, room, moves, monkeypatch
     coefficients[4:] = coefficients[:, :8] = coefficients[:, -8:] = 0
     data, poses = moving_scan(seed, shape, smooth_maps.images(coefficients, shape))
     level = Level.of(data, shape)
-    model = Model(level, State(blobs(shape), coefficients, poses, torch.ones(5) + 0j, np.ones(5)))
-    assert [len(shears.outer) for *_, shears in model.head.blocks] == moves
+    model = Model(level, Unknowns(blobs(shape), coefficients, poses, torch.ones(5) + 0j, np.ones(5)))
+    assert [len(block.poses) for block in model.head.blocks] == moves
     is_real = level.readouts >= 0
     assert difference(model.sample(blobs(shape))[:, is_real], level.samples[:, is_real]) < 1e-3
     image, samples = random_complex(2, *shape), random_complex(3, *level.samples.shape)
@@ -85,17 +89,17 @@ def test_the_head_moves_and_the_coils_stay(seed, shape, room, moves, monkeypatch
 def test_the_papers_operator_agrees_where_the_coils_cannot_matter():
     shape = (64, 48)
     data, poses = moving_scan(0, shape, torch.tensor([0.6, 0.8j])[:, None, None].expand(2, *shape))
-    problem = NufftProblem(data, blobs(shape), Motion.of_poses(np.arange(5), poses))
-    assert difference(problem.sample(blobs(shape)), problem.samples) < 0.01
-    assert difference(problem.normal(blobs(shape)), problem.right_hand_side) < 0.01
+    problem = RotatedKspace(data, Motion.of_poses(np.arange(5), poses))
+    assert difference(problem.encode(blobs(shape)), data.samples) < 0.01
+    assert difference(problem.normal(blobs(shape)), problem.right_hand_side()) < 0.01
     coefficients = torch.zeros(smooth_maps.WAVES, TAPS, 2) + 0j
     coefficients[0, TAPS // 2] = data.maps[0, :, 0, 0]
     level = Level.of(data, shape)
-    exact = Model(level, State(blobs(shape), coefficients, poses, torch.ones(5) + 0j, np.ones(5)))
+    exact = Model(level, Unknowns(blobs(shape), coefficients, poses, torch.ones(5) + 0j, np.ones(5)))
     samples = level.samples * torch.tensor(level.readouts >= 0)[..., None]
     is_inside = np.hypot(*np.meshgrid(np.arange(64) - 32, np.arange(48) - 24, indexing="ij")) < 16
     # In the corners, a shear wraps round where a rotation leaves the field of view.
-    assert difference(problem.right_hand_side[is_inside], exact.spread(samples)[is_inside]) < 0.01
+    assert difference(problem.right_hand_side()[is_inside], exact.spread(samples)[is_inside]) < 0.01
 
 
 @pytest.mark.parametrize(("lines", "size", "sets"), [(6, 21, 1), (150, 64, 2)], ids=["matrix", "fft"])
@@ -122,7 +126,7 @@ def test_only_frequencies_with_less_signal_than_noise_are_damped():
     image = torch.fft.ifft2(signal.sqrt() * random_complex(0, *shape), norm="ortho") + random_complex(
         1, *shape
     )
-    weights = faintness(data, image)[80::160].median(1).values
+    weights = wiener_weights(data, image)[80::160].median(1).values
     assert weights.numpy() == pytest.approx([3, 0.2 / 0.25 - 0.2, 0, 0], abs=0.08)
 
 
@@ -161,3 +165,76 @@ def test_the_jacobian_and_the_exponential_of_a_stretch():
 def test_a_folding_flow_is_unfolded():
     flow = 3 * random_complex(0, 2, 2, 30, 30).real
     assert jacobian_determinant(flow).min() < 0 < jacobian_determinant(unfolded(flow)).min()
+
+
+def _every_operator():
+    rng, shape = np.random.default_rng(0), (30, 27)
+    coefficients = random_complex(0, smooth_maps.WAVES, TAPS, 3)
+    data, poses = moving_scan(0, shape, smooth_maps.images(coefficients, shape))
+    shots, weights, gains = data.readouts["shot"], rng.random(70), random_complex(1, 70)
+    layers, planes = Layers(-8.0, 4.0, 5, 3.5), rng.normal(0, [2, 0.05, 0.05], (5, 3))
+    placements, lines = np.column_stack([poses, planes]), data.column("line").view(5, 14)
+    excitation, nodding = (
+        Excitation(layers, planes, shape, FOV, CPU),
+        NoddingHead(lines, placements, shape, FOV, layers),
+    )
+    volume = (excitation.near.stop - excitation.near.start, *shape)
+    moving = MovingSense(data, coefficients, poses[shots], weights, gains, rng.normal(0, 1, (70, 2)))
+    return {
+        "sense": (Sense(data, 1, moving.weights), (1, 1, *shape)),
+        "still sense": (StillSense(data), shape),
+        "moving head": (MovingHead(lines, poses, shape, FOV), shape),
+        "nodding head": (nodding, volume),
+        "excitation": (excitation, volume),
+        "moving sense": (moving, shape),
+        "nodding sense": (
+            MovingSense(data, coefficients, placements[shots], weights, gains, None, layers),
+            volume,
+        ),
+        "rotated k-space": (RotatedKspace(data, Motion(np.arange(5), poses, weights[:5])), shape),
+        "warp": (Warp(random_complex(2, 2, 2, *shape).real), (2, 1, *shape)),
+        "to k-space": (ToKspace(moving), shape),
+    }
+
+
+@pytest.mark.parametrize("room", [10**6, 100], ids=["together", "singly"])
+def test_every_operator_is_linear_and_has_an_exact_adjoint_and_normal(room, monkeypatch):
+    monkeypatch.setattr("napari_mcmr.operators.rigid._BLOCK_ELEMENTS", {"cpu": room})
+    for name, (operator, shape) in _every_operator().items():
+        first, second = random_complex(3, *shape), random_complex(4, *shape)
+        found = operator.forward(first)
+        other = random_complex(5, *found.shape)
+        assert (
+            difference(operator.forward(first + 2j * second), found + 2j * operator.forward(second)) < 1e-4
+        ), name
+        assert inner(found, other) == pytest.approx(inner(first, operator.adjoint(other)), rel=2e-3), name
+        assert difference(operator.normal(first), operator.adjoint(found)) < 0.01, name
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        priors.total_variation(1, 0.5),
+        priors.across_layers(1, 0.5),
+        priors.along_surfaces(1, 0.5, (2, 1, 1), 1),
+    ],
+)
+def test_every_prior_is_symmetric_and_spares_a_flat_volume(prior):
+    quadratic, first, second = (
+        prior(random_complex(0, 5, 12, 9)),
+        random_complex(1, 5, 12, 9),
+        random_complex(2, 5, 12, 9),
+    )
+    assert inner(first, quadratic(second)) == pytest.approx(inner(quadratic(first), second), rel=1e-4)
+    assert inner(first, quadratic(first)).real > 0
+    assert not quadratic(torch.ones_like(first)).any()
+
+
+def test_smoothness_along_surfaces_spares_an_oblique_edge_and_not_one_across_it():
+    layer, read, _ = np.indices((12, 48, 6))
+    rising, falling = (
+        torch.tensor(20 * np.sin(np.pi * (read + slope * layer) / 12)).to(torch.complex64)
+        for slope in (2, -2)
+    )
+    quadratic = priors.along_surfaces(1, 0.1, (2, 1, 1), 1)(rising)
+    assert inner(rising, quadratic(rising)).real < 0.02 * inner(falling, quadratic(falling)).real

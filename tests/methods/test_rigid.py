@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from napari_mcmr import InputError, Motion, Result, correct, read
-from napari_mcmr.assessment.quality import psnr
 from napari_mcmr.calibration.prepare import prepare
 from napari_mcmr.data.settings import CoilSettings
-from napari_mcmr.methods.head.turns import find_turns
+from napari_mcmr.methods.head.plane.turns import find_turns
+from napari_mcmr.numerics.quality import psnr
 from napari_mcmr.research.evaluation.truth import score
 from napari_mcmr.research.simulate.recipes import TseRecipe
 from napari_mcmr.research.simulate.tse import add_motion, simulate_tse
@@ -144,8 +144,8 @@ def test_an_estimator_of_ones_own_is_applied_or_told_what_is_wrong(head):
     assert result.motion == head.motion
     for motion, complaint in (
         (lambda *_: np.zeros((3, 8)), "each of its 8 shots"),
-        (lambda *_: np.full((8, 3), 1e4), "more than 90°"),
-        (lambda _, index: replace(head.motion[index], weights=np.zeros(8)), "not all 0"),
+        (lambda *_: np.full((8, 3), 1e4), "beyond the limit of ±90"),
+        (lambda _, index: replace(head.motion[index], weights=np.zeros(8)), "rejects every shot"),
         (np.zeros((8, 3)), "a dict of poses"),
     ):
         with pytest.raises(InputError, match=complaint):

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from scipy import ndimage
+from scipy.optimize import lsq_linear
 
-from napari_mcmr.assessment.quality import entropy, psnr
-from napari_mcmr.methods.head.filters import denoise, median_filter
+from napari_mcmr import Motion
+from napari_mcmr.data.settings import FilterSettings
+from napari_mcmr.engine.filters import denoise, filtered
+from napari_mcmr.numerics.quality import entropy, psnr
 from napari_mcmr.numerics.solver import last, solve
 from napari_mcmr.numerics.splitting import admm, gradient, proximal_gradient
 
@@ -53,9 +55,15 @@ def test_admm_and_proximal_gradient_reach_the_same_minimum():
 
 def test_the_filters_of_the_motion_give_known_answers():
     values = np.random.default_rng(0).standard_normal((15, 3))
-    assert np.array_equal(median_filter(values, 5), ndimage.median_filter(values, (5, 1), mode="nearest"))
-    step = np.repeat([0.0, 1.0], [4, 2])[:, None]
-    assert denoise(step, 0.2)[:, 0] == pytest.approx([0.05] * 4 + [0.9] * 2)
+    motion = Motion.of_poses(np.arange(15), values)
+    assert filtered(motion, FilterSettings(median=3)).poses[4] == pytest.approx(
+        np.median(values[3:6], 0), abs=1e-5
+    )
+    assert denoise(np.repeat([0.0, 1.0], [4, 2]), 0.2) == pytest.approx([0.05] * 4 + [0.9] * 2)
+    spread = np.diff(np.eye(15), axis=0).T  # the dual problem is least squares within a box
+    for column, weight in zip(values.round(1).T, (0.1, 0.7, 9), strict=True):
+        expected = column - spread @ lsq_linear(spread, column, (-weight, weight), "bvls").x
+        assert denoise(column, weight) == pytest.approx(expected, abs=1e-6)
 
 
 def test_quality_figures_give_known_answers():

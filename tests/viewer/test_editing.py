@@ -10,7 +10,7 @@ from helpers import difference
 
 
 def motion(user):
-    return user.bench.results[user.bench.slice].motion
+    return user.bench.gallery.results[user.bench.slice].motion
 
 
 def select(user, first, last):
@@ -33,8 +33,8 @@ def test_a_point_is_dragged_or_typed_and_undone(at_head):
 
 def test_a_range_is_held_interpolated_or_zeroed(at_head):
     user, start = at_head, motion(at_head).poses
-    assert {index for index, _ in select(user, 2, 4).bench.selection} == {0, 1, 2}
-    assert select(user.click("All slices"), 2, 4).bench.selection == {(1, 2), (1, 3), (1, 4)}
+    assert {index for index, _ in select(user, 2, 4).bench.editor.selection} == {0, 1, 2}
+    assert select(user.click("All slices"), 2, 4).bench.editor.selection == {(1, 2), (1, 3), (1, 4)}
     assert motion(user.click("Hold")).poses[2:5] == pytest.approx(start[[1, 1, 1]], abs=1e-4)
     assert motion(user.click("Interpolate")).poses[1:6] == pytest.approx(
         np.linspace(start[1], start[5], 5), abs=1e-4
@@ -78,9 +78,9 @@ def test_the_settled_image_is_that_of_a_fresh_run(at_head, head_file):
         QTest.qWait(40)
     at_head.type("iterations", 5).choose("regulariser", "tikhonov").click("Advanced").choose("device", "cpu")
     assert at_head.find("strength").value() == 3.2
-    assert [at_head.bench.is_current(index) for index in range(3)] == [False, True, False]
+    assert [at_head.bench.gallery.is_current(index) for index in range(3)] == [False, True, False]
     fresh = correct(read(head_file), strength=3.2, iterations=5, regulariser="tikhonov")
-    assert difference(at_head.bench.results[1].corrected, fresh.slices[1].corrected) < 1e-3
+    assert difference(at_head.bench.gallery.results[1].corrected, fresh.slices[1].corrected) < 1e-3
     plot = at_head.find("convergence")
     plot.redraw()
     assert len(plot.axis.lines[0].get_xdata()) == 5
@@ -89,8 +89,8 @@ def test_the_settled_image_is_that_of_a_fresh_run(at_head, head_file):
 def test_the_papers_method_turns_its_filter_on(at_head):
     at_head.choose("method", "mosaik")
     assert at_head.bench.settings.filter.flatten > 0
-    assert at_head.bench.results[1].figures.verdict == "corrected"
-    assert at_head.choose("method", "sense").bench.results[1].figures.verdict == "not corrected"
+    assert at_head.bench.gallery.results[1].figures.verdict == "corrected"
+    assert at_head.choose("method", "sense").bench.gallery.results[1].figures.verdict == "not corrected"
 
 
 def test_a_sweep_of_lambda_is_a_slider(at_head):
@@ -107,7 +107,7 @@ def test_a_cine_is_tuned_and_a_frame_excluded(at_heart, heart_file):
     at_heart.viewer.dims.set_current_step(0, 5)
     at_heart.type("rounds", 2).type("smoothness", 4).click("Exclude this frame")
     fresh = correct(read(heart_file), rounds=2, smoothness=4, excluded_frames=[5])
-    assert difference(at_heart.bench.results[0].corrected, fresh.slices[0].corrected) < 1e-4
+    assert difference(at_heart.bench.gallery.results[0].corrected, fresh.slices[0].corrected) < 1e-4
     assert at_heart.find("Exclude this frame").text() == "Restore frame 5"
     assert at_heart.choose("method", "unrolled").find("flow").currentText() == "graft"
 
@@ -126,7 +126,7 @@ def test_the_saved_folder_is_the_project_and_the_command_reproduces_it(
     user.open(folder)
     assert (user.bench.state, user.bench.document.path) == (state, head_file)
     assert np.array_equal(user.layers["corrected"].data, images)
-    assert all(user.bench.is_current(index) for index in range(3))
+    assert all(user.bench.gallery.is_current(index) for index in range(3))
     assert "Residual" in user.click("Residual").layers
     assert motion(user.click_shot(2).click("Restore")).weights.all()
 

@@ -117,7 +117,7 @@ def test_a_simulation_is_corrected_and_scored_on_the_spot(user, tmp_path):
     from raw_files import RawFile
 
     user.open(RawFile().write(tmp_path / "still.h5")).type("severity", 1.5).click("Add motion")
-    assert user.bench.results[0].figures.verdict == "corrected"
+    assert user.bench.gallery.results[0].figures.verdict == "corrected"
     assert "PSNR" in user.find("scores").text()
     assert user.choose("reference", "truth").layers[0].name == "truth"
     plot = user.find("motion")
@@ -131,7 +131,7 @@ def test_a_full_cine_is_undersampled_and_methods_are_compared(user, tmp_path, he
     mcmr("simulate", "cine", "-o", tmp_path / "full.h5", "--matrix=48x48", "--frames=6", "--acceleration=1")
     user.open(tmp_path / "full.h5").type("acceleration", 4).click("Undersample")
     assert user.bench.document.protocol.acceleration == pytest.approx(4)
-    assert user.bench.scores[0].psnr > 28
+    assert user.bench.gallery.scores[0].psnr > 28
     user.click("Keep snapshot").choose("flow", "none").click("Keep snapshot").choose("method", "sense")
     assert "The snapshot: PSNR" in user.find("scores").text()
     path = pick(tmp_path / "figures.csv")

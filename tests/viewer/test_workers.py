@@ -10,7 +10,7 @@ from qtpy.QtCore import QEvent, QEventLoop, QTimer
 from qtpy.QtWidgets import QApplication
 
 from napari_mcmr.data.outcome import Preview
-from napari_mcmr.engine.pipeline import Pipeline
+from napari_mcmr.methods.head.joint import Joint
 
 from driver import Driver
 
@@ -18,7 +18,7 @@ from driver import Driver
 @pytest.fixture
 def endless(monkeypatch):
     """Makes a run warn, show a picture, and go on until `finish` is set. Gives that and the run's threads."""
-    finish, threads, original = threading.Event(), set(), Pipeline.run
+    finish, threads, original = threading.Event(), set(), Joint.reconstruct
 
     def run(self, *arguments):
         warnings.warn("overflow in the solver", RuntimeWarning, stacklevel=1)
@@ -27,7 +27,7 @@ def endless(monkeypatch):
             yield Preview("Reconstructing", 0.5, lambda: np.ones((1, *self.scan.geometry.matrix)))
         return (yield from original(self, *arguments))
 
-    monkeypatch.setattr(Pipeline, "run", run)
+    monkeypatch.setattr(Joint, "reconstruct", run)
     return finish, threads
 
 
@@ -39,11 +39,11 @@ def test_a_run_shows_live_warns_and_cancels_without_a_trace(user, head_file, end
     assert threading.main_thread() not in endless[1]
     assert 0 < user.find("progress").value() < 100
     user.click("Cancel")
-    assert not user.bench.results
+    assert not user.bench.gallery.results
     assert not user.layers["corrected"].data.any()
     endless[0].set()
     user.viewer.dims.set_current_step(0, 2)
-    assert list(user.click("Correct").bench.results) == [2, 1, 0]
+    assert list(user.click("Correct").bench.gallery.results) == [2, 1, 0]
 
 
 def test_a_late_result_never_lands_on_another_scan(user, head_file, heart_file, endless):
@@ -70,7 +70,7 @@ def test_closing_during_a_run_leaves_no_thread(user, head_file, endless):
 
 
 def test_an_unexpected_error_is_a_notification(user, head_file, told, monkeypatch):
-    monkeypatch.setattr(Pipeline, "run", lambda *_: 1 / 0)
+    monkeypatch.setattr(Joint, "reconstruct", lambda *_: 1 / 0)
     user.open(head_file).click("Correct")
     assert "division by zero" in told()
     assert user.find("Correct").isEnabled()
@@ -97,7 +97,7 @@ def test_closing_the_dock_keeps_the_edits(at_head, answer):
     assert len(asked) == 1
     again = Driver(at_head.viewer).settle()
     assert again.bench is bench
-    assert again.click("Undo").bench.results[1].motion.weights.all()
+    assert again.click("Undo").bench.gallery.results[1].motion.weights.all()
 
 
 def test_two_viewers_do_not_meet(at_head, make_napari_viewer, heart_file):

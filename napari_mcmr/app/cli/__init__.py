@@ -15,6 +15,7 @@ from napari_mcmr.app.cli.info import info
 from napari_mcmr.app.cli.progress import printable
 from napari_mcmr.app.cli.simulate import simulate
 from napari_mcmr.app.cli.train import train
+from napari_mcmr.app.cli.tuning import tune_process
 from napari_mcmr.app.cli.view import view
 from napari_mcmr.data.errors import InputError
 
@@ -50,7 +51,7 @@ def main() -> None:
             signal.signal(number, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no λ
         sys.stdout.reconfigure(errors="replace")
-    gc.set_threshold(100_000)  # importing torch makes a million objects, none of them garbage
+    tune_process()
     status = run()
-    gc.freeze()  # nor need they be searched at exit
+    gc.freeze()  # torch's million objects need not be searched at exit
     sys.exit(status)

@@ -10,7 +10,7 @@ from napari_mcmr.app.cli.correct import settings_from
 from napari_mcmr.app.cli.options import Numbers, device_option, options_for, settings_option
 from napari_mcmr.app.cli.progress import printable, progress_bar
 from napari_mcmr.data.errors import InputError
-from napari_mcmr.data.settings import STAGES, Settings
+from napari_mcmr.data.settings import SECTIONS, Settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +29,7 @@ Inputs = Sequence[tuple[Path, "Scan | None"]]
 @click.option("--accelerations", type=Numbers(), default="8,12,16", show_default=True, help="For full cines.")
 @device_option
 @settings_option
-@options_for(*STAGES)
+@options_for(*SECTIONS)
 def evaluate(
     paths: tuple[Path, ...],
     output: Path | None,
@@ -44,9 +44,9 @@ def evaluate(
     them; without one, you get the entropy gain. Fully sampled cines, raw or as NIfTI or .npy images, are
     undersampled, and five methods are compared on them.
     """
+    from napari_mcmr.io.files.drafts import check_writable, whole_file
     from napari_mcmr.io.files.tables import write_table
     from napari_mcmr.io.reader import read_all
-    from napari_mcmr.io.results.folders import check_writable, whole_file
 
     settings, inputs = settings_from(**flags), []
     if output:

@@ -54,7 +54,9 @@ def _save(simulation: "Simulation", output: Path) -> None:
 
 @simulate.command()
 @_shared_options
-@click.option("--motion", type=Path, help="A motion.csv to apply, instead of random motion.")
+@click.option(
+    "--motion", type=Path, help="A motion.csv or trajectory.csv to apply, instead of random motion."
+)
 @options_for(TseRecipe)
 def tse(
     output: Path,
@@ -68,7 +70,7 @@ def tse(
     """A brain TSE scan of a moving head."""
     from napari_mcmr.io.formats.motion_table import read_motion
     from napari_mcmr.io.reader import read
-    from napari_mcmr.research.simulate.common import load_images
+    from napari_mcmr.research.simulate.common import load_images, slice_step_mm
     from napari_mcmr.research.simulate.tse import add_motion, simulate_tse
 
     _check(output, overwrite, images, scan)
@@ -78,8 +80,10 @@ def tse(
     )
     if scan:
         _save(add_motion(read(scan, turbo_factor=flags["turbo_factor"]), chosen, prescribed), output)
+    elif images:
+        _save(simulate_tse(chosen, load_images(images), prescribed, slice_step_mm(images)), output)
     else:
-        _save(simulate_tse(chosen, load_images(images) if images else None, prescribed), output)
+        _save(simulate_tse(chosen, motion=prescribed), output)
 
 
 @simulate.command()

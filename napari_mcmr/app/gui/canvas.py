@@ -10,8 +10,8 @@ from napari.utils import Colormap
 from napari_mcmr.app.gui.layers import Layers
 from napari_mcmr.app.workbench.inspection import Inspector, Picture, View
 from napari_mcmr.app.workbench.model import Topic, Workbench
-from napari_mcmr.assessment.quality import longest_flow
 from napari_mcmr.io.results.report.pictures import busiest_pixel, flow_colours
+from napari_mcmr.numerics.quality import longest_flow
 
 Mode = Literal["Side by side", "Swipe", "Flip", "Difference"]
 FLOW_VECTORS, FLOW_COLOURS, LINE, SWEEP = "Flow vectors", "Flow colours", "x-t line", "λ sweep"
@@ -33,7 +33,9 @@ class Canvas:
         self.viewer, self.bench = viewer, bench
         self.layers, self.inspector = Layers(viewer, bench), Inspector(bench)
         self.mode: Mode = "Side by side"
-        self.reference = next((name for name in bench.stacks.arrays if "yours" in name), "uncorrected")
+        self.reference = next(
+            (name for name in bench.gallery.stacks.arrays if "yours" in name), "uncorrected"
+        )
         """The stack that the corrected images are compared with."""
         self.curtain, self.is_flipped = 0.5, False
         self.extras: list[str] = []
@@ -105,20 +107,20 @@ class Canvas:
         bench, strength = self.bench, self.swept_strength
         if self.layers.was_deleted("corrected"):
             state = "press Correct to get its layers back"
-        elif bench.slice not in bench.stacks.loaded:
+        elif bench.slice not in bench.gallery.stacks.loaded:
             state = "reading…" if bench.task else "not read"
-        elif bench.is_current(bench.slice):
-            state = bench.results[bench.slice].figures.verdict
+        elif bench.gallery.is_current(bench.slice):
+            state = bench.gallery.results[bench.slice].figures.verdict
         elif bench.task not in (None, "reading"):
             state = "working…"
         else:
-            state = "out of date" if bench.slice in bench.results else "press Correct"
+            state = "out of date" if bench.slice in bench.gallery.results else "press Correct"
         return f"Slice {bench.slice}: {state}" + (f"   Sweep: λ × {strength:.3g}" if strength else "")
 
     @property
     def swept_strength(self) -> float | None:
         """The λ at which the sweep's slider stands."""
-        layer, sweep = self.layers.get(SWEEP), self.bench.sweep
+        layer, sweep = self.layers.get(SWEEP), self.bench.gallery.sweep
         if layer is None or sweep is None:
             return None
         return sweep.strengths[int(np.clip(self.layers.position(-layer.ndim) or 0, 0, len(sweep.images) - 1))]
@@ -144,7 +146,7 @@ class Canvas:
         self._share_limits(tuple(event.source.contrast_limits))
 
     def _show_comparison(self, is_forced: bool = False) -> None:
-        stacks, layers = self.bench.stacks, self.layers
+        stacks, layers = self.bench.gallery.stacks, self.layers
         is_relit = self._white != stacks.white
         if is_relit:
             is_untouched = np.allclose(self._limits, (0, self._white or 1), 1e-3, 0)
@@ -191,7 +193,7 @@ class Canvas:
         if picture is None or view not in self.extras:
             self.layers.drop(view)
             return
-        geometry, upright = self.bench.document.geometry, self.bench.stacks.upright
+        geometry, upright = self.bench.document.geometry, self.bench.gallery.stacks.upright
         fov = (
             geometry.grid_fov_mm if picture.is_on_grid else np.multiply(geometry.matrix, geometry.spacing_mm)
         )
@@ -209,10 +211,10 @@ class Canvas:
 
     def _show_flow(self) -> None:
         bench, layers = self.bench, self.layers
-        result = bench.results.get(bench.slice)
+        result = bench.gallery.results.get(bench.slice)
         if result is None or result.flow is None or not {FLOW_VECTORS, FLOW_COLOURS} & set(self.extras):
             return
-        flow = bench.stacks.upright.flow(result.flow)
+        flow = bench.gallery.stacks.upright.flow(result.flow)
         longest = longest_flow(flow[..., ::2, ::2]) or 1.0
         if FLOW_COLOURS in self.extras:
             layers.put_slice(FLOW_COLOURS, flow_colours(flow, longest), bench.slice, rgb=True)
@@ -221,7 +223,7 @@ class Canvas:
             places = np.argwhere(np.linalg.norm(sparse, axis=-1) > 0.1 * longest)
             arrows = np.zeros((len(places), 2, 4))
             arrows[:, 0, [0, 2, 3]] = places * [1, _ARROW_EVERY, _ARROW_EVERY]
-            arrows[:, 0, 1], arrows[:, 1, 2:] = bench.slice, sparse[*places.T] / bench.stacks.spacing
+            arrows[:, 0, 1], arrows[:, 1, 2:] = bench.slice, sparse[*places.T] / bench.gallery.stacks.spacing
             options: dict[str, Any] = {
                 "edge_color": "#ff9a4d",
                 "edge_width": 0.5,
@@ -234,8 +236,8 @@ class Canvas:
         """The user's newest line or, until there is one, a line through what moves most."""
         if self.line is not None:
             return self.line
-        name = "corrected" if self.bench.slice in self.bench.results else "uncorrected"
-        frames = self.bench.stacks.plane(name, self.bench.slice)
+        name = "corrected" if self.bench.slice in self.bench.gallery.results else "uncorrected"
+        frames = self.bench.gallery.stacks.plane(name, self.bench.slice)
         (down, right), reach = busiest_pixel(frames), frames.shape[2] // 4
         return np.array(
             [[down, max(right - reach, 0)], [down, min(right + reach, frames.shape[2] - 1)]], float
@@ -253,10 +255,10 @@ class Canvas:
             self.line = np.array(shapes[-1])[[0, -1]]
 
     def _show_sweep(self) -> None:
-        sweep = self.bench.sweep
+        sweep = self.bench.gallery.sweep
         assert sweep is not None
         self.layers.drop(SWEEP)
-        images = self.bench.stacks.upright(sweep.images)
+        images = self.bench.gallery.stacks.upright(sweep.images)
         layer = self.layers.put_slice(SWEEP, images, sweep.slice, contrast_limits=self._limits)
         self._link(layer, self._limits)
         self.layers.go_to(-layer.ndim, len(images) // 2)

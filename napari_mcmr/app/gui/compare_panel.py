@@ -10,6 +10,7 @@ from napari_mcmr.app.gui.canvas import Canvas, Mode
 from napari_mcmr.app.gui.controls import button, combo_box, label, notify, row, stack
 from napari_mcmr.app.workbench.model import Topic
 from napari_mcmr.data.outcome import worst
+from napari_mcmr.io.results.result import describe_model
 
 _MODES = get_args(Mode)
 _COLOURS = {"corrected": "#3fb871", "no motion found": "#3fb871", "motion remains": "#e5484d"}
@@ -53,10 +54,10 @@ class ComparePanel(QWidget):
         stack(self, *controls, self.table, self.scores, grows=self.table)
 
     def _keep(self) -> None:
-        self.canvas.compare(reference=self.bench.keep_snapshot())
+        self.canvas.compare(reference=self.bench.gallery.keep_snapshot())
 
     def _go_to_worst(self) -> None:
-        figures = worst(result.figures for result in self.bench.results.values())
+        figures = worst(result.figures for result in self.bench.gallery.results.values())
         self.bench.go_to(figures.slice)
         notify(f"Worst slice: {figures}")
 
@@ -64,7 +65,7 @@ class ComparePanel(QWidget):
         bench, canvas = self.bench, self.canvas
         if "stacks" in topics:
             self.reference.clear()
-            self.reference.addItems([name for name in bench.stacks.arrays if name != "corrected"])
+            self.reference.addItems([name for name in bench.gallery.stacks.arrays if name != "corrected"])
             self.reference.view().setMinimumWidth(self.reference.view().sizeHintForColumn(0) + 20)
         self.reference.setCurrentText(canvas.reference)
         self.mode.setCurrentText(canvas.mode)
@@ -72,21 +73,26 @@ class ComparePanel(QWidget):
         self.flip.setVisible(canvas.mode == "Flip")
         if "results" in topics:
             self._fill_table()
-            self.worst.setEnabled(len(bench.results) > 1)
+            self.worst.setEnabled(len(bench.gallery.results) > 1)
         if topics & {"results", "slice"}:
             self.table.selectRow(bench.slice)
         lines = []
-        if score := bench.scores.get(bench.slice):
+        if bench.slice in bench.motions() and bench.document.scan and bench.inputs.takes_edits:
+            model = describe_model(bench.scan, bench.settings, bench.motions(), bench.inputs.source)
+            lines.append(f"Motion: {bench.inputs.source}, {model}")
+        if score := bench.gallery.scores.get(bench.slice):
             lines.append(f"Against the truth: PSNR {score.psnr:.1f} dB, SSIM {score.ssim:.3f}")
-        if canvas.reference in bench.kept:
-            lines.append(f"The snapshot: {_in_words(bench.kept[canvas.reference].rows.get(bench.slice))}")
+        if canvas.reference in bench.gallery.kept:
+            lines.append(
+                f"The snapshot: {_in_words(bench.gallery.kept[canvas.reference].rows.get(bench.slice))}"
+            )
         self.scores.setText("\n".join(lines))
         self.scores.setVisible(bool(lines))
 
     def _fill_table(self) -> None:
-        for index, result in self.bench.results.items():
+        for index, result in self.bench.gallery.results.items():
             figures = result.figures
-            verdict = figures.verdict if self.bench.is_current(index) else "out of date"
+            verdict = figures.verdict if self.bench.gallery.is_current(index) else "out of date"
             residuals = f"{figures.residual_before:.1f} → {figures.residual_after:.2f}"
             for column, text in enumerate([verdict, residuals, f"{figures.entropy_gain_percent:.1f}"], 1):
                 self.table.item(index, column).setText(text)

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from qtpy.QtWidgets import QDoubleSpinBox, QFormLayout, QWidget
+from qtpy.QtWidgets import QDoubleSpinBox, QGridLayout, QLabel, QWidget
 
 from napari_mcmr.app.gui.canvas import Canvas
 from napari_mcmr.app.gui.controls import ask_for_file, ask_for_target, attempt, button, label, row, stack
@@ -20,7 +20,7 @@ class UndoButtons(QWidget):
         self.bench = bench
         self.undo = button("Undo", "Take back the last edit or change of settings.", bench.undo)
         self.redo = button("Redo", "Do it again.", bench.redo)
-        reset = button("Reset", "Drop all edits and smoothing. This too can be undone.", bench.reset)
+        reset = button("Reset", "Drop all edits and smoothing. This too can be undone.", bench.editor.reset)
         stack(self, row(self.undo, self.redo, reset), margin=0)
 
     def refresh(self) -> None:
@@ -34,39 +34,60 @@ class TrajectoryPanel(QWidget):
         self.bench = bench = canvas.bench
         self.filters = Form([FilterSettings], on_change=bench.change, sliders=("median", "flatten"))
         self.selection, self.history = label(name="selection"), UndoButtons(bench)
-        self.values = [self._value_box(axis) for axis in range(3)]
-        typed = QFormLayout(values := QWidget())
-        typed.setContentsMargins(0, 0, 0, 0)
-        for title, box in zip(POSE_LABELS, self.values, strict=True):
-            typed.addRow(title, box)
+        self.values = {
+            count: [self._value_box(count, number) for number in range(count)] for count in POSE_LABELS
+        }
+        self.typed = {count: QWidget() for count in POSE_LABELS}
+        for count, widget in self.typed.items():
+            (grid := QGridLayout(widget)).setContentsMargins(0, 0, 0, 0)
+            # With six, the turns stand beside the shifts.
+            for number, (title, box) in enumerate(zip(POSE_LABELS[count], self.values[count], strict=True)):
+                column = 2 * (count == 6 and number < 3)
+                grid.addWidget(QLabel(title), number % 3, column)
+                grid.addWidget(box, number % 3, column + 1)
+        self.typed[6].hide()
         fills = row(
-            button("Hold", "Keep the pose from before the selection.", partial(bench.fill, "hold")),
-            button("Interpolate", "Go straight across the selection.", partial(bench.fill, "interpolate")),
-            button("Zero", "Give the selected shots the reference pose.", partial(bench.fill, "zero")),
+            button("Hold", "Keep the pose from before the selection.", partial(bench.editor.fill, "hold")),
+            button(
+                "Interpolate", "Go straight across the selection.", partial(bench.editor.fill, "interpolate")
+            ),
+            button("Zero", "Give the selected shots the reference pose.", partial(bench.editor.fill, "zero")),
         )
         weights = row(
-            button("Reject", "Leave the selected shots out of the image.", partial(bench.set_weight, 0.0)),
-            button("Restore", "Give the selected shots their full weight.", partial(bench.set_weight, 1.0)),
-            button("Reference", "Show the head in the pose of the selected shots.", bench.use_as_reference),
+            button(
+                "Reject", "Leave the selected shots out of the image.", partial(bench.editor.set_weight, 0.0)
+            ),
+            button(
+                "Restore", "Give the selected shots their full weight.", partial(bench.editor.set_weight, 1.0)
+            ),
+            button(
+                "Reference", "Show the head in the pose of the selected shots.", bench.editor.use_as_reference
+            ),
         )
-        self.tools = stack(QWidget(), values, fills, weights, margin=0)
-        load = partial(ask_for_file, self, "Import motion", bench.import_motion, "*.csv *.tsv *.txt;;*")
-        save = partial(ask_for_target, self, "Export motion", bench.export_motion, Path("motion.csv"))
+        self.tools = stack(QWidget(), *self.typed.values(), fills, weights, margin=0)
+        load = partial(
+            ask_for_file, self, "Import motion", bench.editor.import_motion, "*.csv *.tsv *.txt;;*"
+        )
         whole = row(
-            button("Re-estimate", "Estimate this slice anew, from the edited motion.", bench.estimate_again),
-            button("Import…", "Apply a motion.csv, or a tracker's table.", load),
-            button("Export…", "Write the motion as motion.csv.", save),
+            button("Re-estimate", "Estimate anew, from the edited motion.", bench.estimate_again),
+            button("Import…", "Apply a motion.csv, a trajectory.csv or a tracker's table.", load),
+            button("Export…", "Write the motion as a table that Import takes.", self._export),
         )
         stack(self, self.filters, self.selection, self.tools, whole, self.history)
 
-    def _value_box(self, axis: int) -> QDoubleSpinBox:
-        limit = self.bench.document.geometry.largest_pose[axis]
-        box = QDoubleSpinBox(objectName=f"pose {axis}", decimals=3, minimum=-limit, maximum=limit)
-        box.setToolTip(f"{POSE_LABELS[axis]} of the selected shots.")
+    def _export(self) -> None:
+        name = "trajectory.csv" if self.bench.editor.parameters == 6 else "motion.csv"
+        ask_for_target(self, "Export motion", self.bench.editor.export_motion, Path(name))
+
+    def _value_box(self, count: int, axis: int) -> QDoubleSpinBox:
+        limit, title = self.bench.document.geometry.largest_pose(count)[axis], POSE_LABELS[count][axis]
+        name = f"pose {axis}" if count == 3 else title.split()[0]
+        box = QDoubleSpinBox(objectName=name, decimals=3, minimum=-limit, maximum=limit)
+        box.setToolTip(f"{title} of the selected shots.")
         box.setSingleStep(0.1)
         box.setKeyboardTracking(False)
         box.valueChanged.connect(
-            lambda value: attempt(self.bench.set_value, self.bench.selection, axis, value)
+            lambda value: attempt(self.bench.editor.set_value, self.bench.editor.selection, axis, value)
         )
         return box
 
@@ -75,19 +96,24 @@ class TrajectoryPanel(QWidget):
         if "settings" in topics:
             self.filters.show_values(bench.settings.filter)
             self.history.refresh()
-        if not topics & {"selection", "motion"}:
+        if not topics & {"selection", "motion", "slice"}:
             return
-        motions = bench.motions() if bench.selection else {}
-        poses = [motions[index].poses[shot] for index, shot in bench.selection if index in motions]
+        count, motions = bench.editor.parameters, bench.motions()
+        poses = [shot for shot in bench.editor.selection if shot[0] in motions]
         self.tools.setEnabled(bool(poses))
-        for box, value in zip(self.values, np.mean(poses or [np.zeros(3)], 0), strict=True):
+        for own, widget in self.typed.items():
+            widget.setVisible(own == count)
+        is_known = bool(poses) and len(poses) == len(bench.editor.selection)
+        for box, value in zip(
+            self.values[count], bench.editor.mean_pose() if is_known else np.zeros(count), strict=True
+        ):
             if box.value() != round(value, 3):
                 box.blockSignals(True)
                 box.setValue(value)
                 box.blockSignals(False)
-        slices = {index for index, _ in bench.selection}
+        slices = {index for index, _ in bench.editor.selection}
         if len(poses) == 1:
-            self.selection.setText("Selected: slice {}, shot {}".format(*next(iter(bench.selection))))
+            self.selection.setText("Selected: slice {}, shot {}".format(*next(iter(bench.editor.selection))))
         elif poses:
             self.selection.setText(
                 f"Selected: {len(poses)} shots of {len(slices)} slice{'s' * (len(slices) > 1)}"

@@ -67,11 +67,14 @@ class Plot(FigureCanvasQTAgg):
         super().showEvent(event)
         self.redraw()
 
-    def resizeEvent(self, event: Any) -> None:
+    def fit_margins(self) -> None:
         left, bottom, right, top = np.divide(
             self.margins, [max(self.width(), 150), max(self.height(), 80)] * 2
         )
         self.figure.subplots_adjust(left, bottom, 1 - right, 1 - top)
+
+    def resizeEvent(self, event: Any) -> None:
+        self.fit_margins()
         super().resizeEvent(event)
 
 
@@ -87,7 +90,7 @@ class ConvergencePlot(Plot):
     def plot(self) -> None:
         for line in list(self.axis.lines):
             line.remove()
-        result = self.bench.results.get(self.bench.slice)
+        result = self.bench.gallery.results.get(self.bench.slice)
         plot_convergence(self.axis, [result.figures.convergence] if result else [])
         self.axis.relim()
         self.axis.autoscale()
@@ -120,12 +123,15 @@ class CinePlot(Plot):
 
     def plot(self) -> None:
         bench, line = self.bench, self.view.profile_line()
-        length, frames = np.linalg.norm((line[1] - line[0]) * bench.stacks.spacing), bench.stacks.frames
+        length, frames = (
+            np.linalg.norm((line[1] - line[0]) * bench.gallery.stacks.spacing),
+            bench.gallery.stacks.frames,
+        )
         for image, name in zip(self.images, (self.view.reference, "corrected"), strict=True):
-            values = profile(bench.stacks.plane(name, bench.slice), *line)
+            values = profile(bench.gallery.stacks.plane(name, bench.slice), *line)
             image.set(data=values, clim=self.view.limits, extent=(0, length, frames - 0.5, -0.5))
             image.axes.set_title(f"x-t, {name}", pad=3)
-        result = bench.results.get(bench.slice)
+        result = bench.gallery.results.get(bench.slice)
         residuals = np.array(result.figures.shot_residuals if result else [])
         excluded = [frame for frame in bench.settings.cine.excluded_frames if frame < len(residuals)]
         self.curve.set_data(residuals, np.arange(len(residuals)))

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from qtpy.QtWidgets import QFormLayout, QWidget
 
 from napari_mcmr.app.gui.controls import attempt
-from napari_mcmr.data.settings import Stage
+from napari_mcmr.data.settings import Section
 
 _UNSET = "from the file"
 
@@ -42,7 +42,7 @@ class Form(QWidget):
 
     def __init__(
         self,
-        models: Sequence[type[Stage]],
+        models: Sequence[type[Section]],
         names: Sequence[str] = (),
         on_change: Callable[..., object] | None = None,
         sliders: Collection[str] = (),

@@ -61,4 +61,4 @@ class InspectPanel(QWidget):
     def poll(self, topics: set[Topic]) -> None:
         for name, box in self.boxes.items():
             box.setChecked(name in self.canvas.extras)
-        self.hint.setVisible(self.canvas.bench.slice not in self.canvas.bench.results)
+        self.hint.setVisible(self.canvas.bench.slice not in self.canvas.bench.gallery.results)

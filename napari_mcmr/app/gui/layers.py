@@ -27,7 +27,7 @@ class Layers:
         self._grid = viewer.canvas.grid.model_dump()
         self._texts = {
             position: TextOverlay(text=side, position=position, box=False, color="#e8c33a")
-            for position, side in zip(_EDGES, bench.stacks.upright.edges, strict=True)
+            for position, side in zip(_EDGES, bench.gallery.stacks.upright.edges, strict=True)
         } | {"bottom_left": TextOverlay(position="bottom_left")}
         for position, overlay in self._texts.items():
             overlay.update({"visible": True, "font_size": _FONT_SIZE})
@@ -50,7 +50,7 @@ class Layers:
         **options: Any,
     ) -> Any:
         """Add a layer with `options`, or give it new data. `offset` is its slice, and its corner in mm."""
-        layer, spacing = self.get(key), spacing or self.bench.stacks.spacing
+        layer, spacing = self.get(key), spacing or self.bench.gallery.stacks.spacing
         if layer is None:
             options = {"name": key, "metadata": {TAG: self.bench}, **options}
             if kind == "image":
@@ -71,7 +71,7 @@ class Layers:
         self, key: str, values: np.ndarray, index: int, spacing: Sequence[float] | None = None, **options: Any
     ) -> Any:
         """Upright `values` [..., frame, down, right] of one slice, centred on the image."""
-        stacks, after = self.bench.stacks, int(options.get("rgb", False))
+        stacks, after = self.bench.gallery.stacks, int(options.get("rgb", False))
         spacing, size = spacing or stacks.spacing, values.shape[values.ndim - 2 - after :][:2]
         corner = (np.array(stacks.shape) - 1) * stacks.spacing / 2 - (np.array(size) - 1) * spacing / 2
         has_frames = values.shape[-3 - after] > 1
@@ -86,7 +86,7 @@ class Layers:
             layer.metadata.pop(TAG, None)  # napari may hold on to a layer, which must not keep the scan
 
     def _label_axes(self) -> None:
-        names = ["λ"] + ["frame"] * (self.bench.stacks.frames > 1) + ["slice", "down", "right"]
+        names = ["λ"] + ["frame"] * (self.bench.gallery.stacks.frames > 1) + ["slice", "down", "right"]
         if 3 <= self.viewer.dims.ndim <= len(names):
             self.viewer.dims.axis_labels = names[-self.viewer.dims.ndim :]
 
@@ -99,7 +99,7 @@ class Layers:
     def arrange(self, cells: Sequence[Sequence[str]], is_grid: bool) -> None:
         """Lay out cells of layers. napari's grid takes one layer a cell; fuller cells are set in a row."""
         cells = [kept for cell in cells if (kept := [key for key in cell if self.get(key) is not None])]
-        stacks, layers = self.bench.stacks, self.viewer.layers
+        stacks, layers = self.bench.gallery.stacks, self.viewer.layers
         width = 0 if is_grid else 1.03 * stacks.shape[1] * stacks.spacing[1]
         self._places = {key: number * width for number, cell in enumerate(cells) for key in cell}
         for key in self._places:
@@ -136,7 +136,7 @@ class Layers:
 
     @property
     def frame(self) -> int:
-        return int(np.clip(self.position(-4) or 0, 0, self.bench.stacks.frames - 1))
+        return int(np.clip(self.position(-4) or 0, 0, self.bench.gallery.stacks.frames - 1))
 
     def go_to(self, axis: int, position: int) -> None:
         if self.position(axis) not in (None, position):

@@ -8,12 +8,11 @@ from qtpy.QtWidgets import QWidget
 from napari_mcmr.app.gui.canvas import Canvas
 from napari_mcmr.app.gui.controls import attempt, check_box, combo_box, label, row, stack
 from napari_mcmr.app.gui.figures import Plot
-from napari_mcmr.app.workbench.curves import CURVES, POINT, motion_points
-from napari_mcmr.app.workbench.edits import Shot
+from napari_mcmr.app.workbench.curves import CURVES, POINT, RESIDUAL, motion_points
 from napari_mcmr.app.workbench.model import Topic
-from napari_mcmr.io.results.report.plots import POSE_COLOURS, REJECTED_COLOUR
+from napari_mcmr.data.trajectory import Shot
+from napari_mcmr.io.results.report.plots import PANELS, POSE_COLOURS, POSE_LABELS, REJECTED_COLOUR
 
-_LABELS = ("Rotation\n(°)", "Read\n(mm)", "Phase\n(mm)", "Residual\n(σ)")
 _REACH_PX, _DRAG_PX = 7, 3
 _STYLES: dict[str, dict[str, Any]] = {
     "others": {"marker": ".", "markersize": 2.5, "alpha": 0.55, "linestyle": ""},
@@ -27,33 +26,53 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 
 class MotionPlot(Plot):
-    margins = (62, 30, 10, 4)
-
     def __init__(self, canvas: Canvas) -> None:
         tip = (
             "Click a shot, and drag it up or down. Drag across the plot to select a range; Shift adds to it."
         )
         super().__init__(canvas, "motion", tip)
-        # In a list, since the garbage collector cannot see through an array of objects.
-        self.axes = list(self.figure.subplots(4, sharex=True, height_ratios=[3, 3, 3, 2.2]))
-        self.figure.subplots_adjust(hspace=0.15)
-        self.lines = [
-            {name: axis.plot([], [], **{"color": colour} | style)[0] for name, style in _STYLES.items()}
-            for axis, colour in zip(self.axes, (*POSE_COLOURS, "#b08ae0"), strict=True)
-        ]
-        self.spans = [axis.axvspan(0, 0, color="#e8c33a", alpha=0.15, linewidth=0) for axis in self.axes]
-        for axis, text in zip(self.axes, _LABELS, strict=True):
-            axis.set_ylabel(text)
-            axis.locator_params(axis="y", nbins=3)
-        self.figure.align_ylabels()
+        self._lay_out(3)
         self.is_by_line, self.shows_others = False, True
         self.points = np.zeros(0, POINT)
         self._press: Any = None
-        self._held: Shot | None = None
+        self._held: tuple[Shot, int] | None = None
+        """The shot under the pointer, and the parameter."""
         self._has_lit = False
         self.mpl_connect("button_press_event", self._on_press)
         self.mpl_connect("motion_notify_event", self._on_move)
         self.mpl_connect("button_release_event", self._on_release)
+
+    def _lay_out(self, count: int) -> None:
+        """Axes for poses with `count` parameters."""
+        self.figure.clear()
+        self.count, self.panels = count, [*PANELS[count].values(), [RESIDUAL]]
+        heights = [3.0] * len(PANELS[count]) + [2.2 if count == 3 else 1.6]
+        # In a list, since the garbage collector cannot see through an array of objects.
+        self.axes = list(self.figure.subplots(len(heights), sharex=True, height_ratios=heights))
+        self.figure.subplots_adjust(hspace=0.15)
+        self.lines: dict[int, dict[str, Any]] = {}
+        for axis, title, numbers in zip(
+            self.axes, [*PANELS[count], "Residual (σ)"], self.panels, strict=True
+        ):
+            for number in numbers:
+                colour = "#b08ae0" if number == RESIDUAL else POSE_COLOURS[number % 3]
+                self.lines[number] = {
+                    name: axis.plot([], [], **{"color": colour} | style)[0] for name, style in _STYLES.items()
+                }
+                if len(numbers) > 1:
+                    self.lines[number]["own"].set_linestyle("")  # the curve runs through all slices
+                    self.lines[number]["others"].set(linestyle="-", linewidth=0.9, alpha=0.9)
+                    self.lines[number]["raw"].set(marker="")
+                    name, height = POSE_LABELS[count][number].split()[0], 0.85 - 0.35 * (number % 3)
+                    axis.text(
+                        1.008, height, name, color=colour, size=8, va="center", transform=axis.transAxes
+                    )
+            axis.set_ylabel(title.replace(" ", "\n"))
+            axis.locator_params(axis="y", nbins=3)
+        self.spans = [axis.axvspan(0, 0, color="#e8c33a", alpha=0.15, linewidth=0) for axis in self.axes]
+        self.figure.align_ylabels()
+        self.margins = (62, 30, 10 if count == 3 else 44, 4)
+        self.fit_margins()
 
     def choose(self, **options: bool) -> None:
         for name, value in options.items():
@@ -63,26 +82,33 @@ class MotionPlot(Plot):
     def plot(self) -> None:
         bench = self.bench
         self.points = points = motion_points(bench, self.is_by_line, self.shows_others, self.view.reference)
+        if bench.editor.parameters != self.count and self._press is None:
+            self._lay_out(bench.editor.parameters)
         is_own = points["slice"] == bench.slice
-        is_selected = np.array([shot in bench.selection for shot in self._shots(points)], bool)
-        is_filtered = np.abs(points["raw"] - points["value"])[is_own, :3].max(initial=0) > 1e-4
+        on_curve = is_own | (self.count == 6)
+        is_selected = np.array([shot in bench.editor.selection for shot in self._shots(points)], bool)
+        is_filtered = np.abs(points["raw"] - points["value"])[on_curve, : self.count].max(initial=0) > 1e-4
         parts = {
-            "others": ("value", ~is_own),
-            "raw": ("raw", is_own & is_filtered),
-            "truth": ("truth", is_own),
-            "compared": ("compared", is_own),
+            "others": ("value", ~is_own | (self.count == 6)),
+            "raw": ("raw", on_curve & is_filtered),
+            "truth": ("truth", on_curve),
+            "compared": ("compared", on_curve),
             "own": ("value", is_own),
             "rejected": ("value", points["weight"] == 0),
             "selected": ("value", is_selected),
         }
-        for number, (axis, lines) in enumerate(zip(self.axes, self.lines, strict=True)):
+        for number, lines in self.lines.items():
             for name, (column, chosen) in parts.items():
                 lines[name].set_data(points["x"][chosen], points[column][chosen, number])
             lines["truth"].set_color(self.text_colour)
-            if self._held is None:  # the axes hold still under a dragged point
-                values = np.nan_to_num([points[column][:, number] for column in CURVES])
-                low, high = values.min(initial=-0.2), values.max(initial=0.2 if number < 3 else 1.5)
-                axis.set_ylim(0 if number == 3 else low - 0.15 * (high - low), high + 0.15 * (high - low))
+        # The axes hold still under a dragged point.
+        for axis, numbers in zip(self.axes, self.panels, strict=True) if self._held is None else ():
+            values, is_residual = (
+                np.nan_to_num([points[column][:, numbers] for column in CURVES]),
+                RESIDUAL in numbers,
+            )
+            low, high = values.min(initial=-0.2), values.max(initial=1.5 if is_residual else 0.2)
+            axis.set_ylim(0 if is_residual else low - 0.15 * (high - low), high + 0.15 * (high - low))
         low, high = points["x"].min(initial=0), points["x"].max(initial=1)
         self.axes[-1].set_xlim(low - 0.015 * (high - low), high + 0.015 * (high - low))
         self.axes[-1].set_xlabel("Phase-encode line" if self.is_by_line else "Time (s)", labelpad=1)
@@ -91,18 +117,24 @@ class MotionPlot(Plot):
     def _shots(points: np.ndarray) -> list[Shot]:
         return list(zip(points["slice"].tolist(), points["shot"].tolist(), strict=True))
 
-    def _nearest(self, event: Any) -> Shot | None:
-        """The shot under the pointer. Those of the visible slice come first."""
-        values = self.points["value"][:, self.axes.index(event.inaxes)]
-        pixels = event.inaxes.transData.transform(np.column_stack([self.points["x"], values]))
-        distances = np.nan_to_num(np.hypot(*(pixels - [event.x, event.y]).T), nan=np.inf)
-        distances /= self.device_pixel_ratio * _REACH_PX
-        ranks = np.where(distances <= 1, distances + (self.points["slice"] != self.bench.slice), np.inf)
-        return self._shots(self.points)[ranks.argmin()] if np.isfinite(ranks).any() else None
+    def _nearest(self, event: Any) -> tuple[Shot, int] | None:
+        """The shot and the parameter under the pointer. Shots of the visible slice come first."""
+        numbers = self.panels[self.axes.index(event.inaxes)]
+        values = self.points["value"][:, numbers]
+        places = np.column_stack([self.points["x"].repeat(len(numbers)), values.ravel()])
+        distances = np.hypot(*(event.inaxes.transData.transform(places) - [event.x, event.y]).T)
+        distances = distances.reshape(values.shape) / (self.device_pixel_ratio * _REACH_PX)
+        ranks = np.where(
+            distances <= 1, distances + (self.points["slice"] != self.bench.slice)[:, None], np.inf
+        )
+        if not np.isfinite(ranks).any():
+            return None
+        row, column = divmod(int(ranks.argmin()), len(numbers))
+        return self._shots(self.points)[row], numbers[column]
 
     def _select(self, shots: set[Shot], event: Any) -> None:
         is_adding = bool({"shift", "ctrl", "cmd"} & event.modifiers)
-        self.bench.select(shots | self.bench.selection if is_adding else shots)
+        self.bench.editor.select(shots | self.bench.editor.selection if is_adding else shots)
         if shots and not self._has_lit:  # only once: the user may close it for good
             self._has_lit = True
             if self.bench.document.scan and "Sampling" not in self.view.extras:
@@ -114,8 +146,8 @@ class MotionPlot(Plot):
             return
         self._press, self._held = event, self._nearest(event)
         if self._held:
-            self._select({self._held}, event)
-            self.bench.go_to(self._held[0])
+            self._select({self._held[0]}, event)
+            self.bench.go_to(self._held[0][0])
 
     def _at(self, event: Any) -> np.ndarray:
         """The pointer in the units of the axes where it was pressed, even outside them."""
@@ -124,14 +156,14 @@ class MotionPlot(Plot):
     def _on_move(self, event: Any) -> None:
         if self._press is None:
             return
-        number, (x, y) = self.axes.index(self._press.inaxes), self._at(event)
+        x, y = self._at(event)
         if self._held is None:
             for span in self.spans:
                 span.set(x=self._press.xdata, width=x - self._press.xdata)
             self.draw_idle()
-        elif number < 3 and abs(event.y - self._press.y) > _DRAG_PX * self.device_pixel_ratio:
+        elif self._held[1] != RESIDUAL and abs(event.y - self._press.y) > _DRAG_PX * self.device_pixel_ratio:
             self._press.y = np.inf  # from here on every move counts
-            if not attempt(self.bench.set_value, {self._held}, number, float(y)):
+            if not attempt(self.bench.editor.set_value, {self._held[0]}, self._held[1], float(y)):
                 self._press = self._held = None  # one refusal is enough
             self.redraw()
 
@@ -180,5 +212,5 @@ class MotionDock(QWidget):
         self.legend.setText(
             "● this slice    grey: before filters and edits    × rejected"
             + "    dashed: truth" * (bench.document.truth is not None)
-            + "    pink: snapshot" * (reference in bench.kept)
+            + "    pink: snapshot" * (reference in bench.gallery.kept)
         )

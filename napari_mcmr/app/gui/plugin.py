@@ -79,7 +79,7 @@ def _first_picture(open_with: Callable[[Any], list["Document"]], path: Path | No
     except InputError as error:
         notify(error)
         return [(None,)]
-    stacks = bench.stacks
+    stacks = bench.gallery.stacks
     options = {
         "name": "uncorrected",
         "rgb": False,

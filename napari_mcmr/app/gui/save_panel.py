@@ -31,9 +31,11 @@ class SavePanel(QWidget):
             self.save,
             button("PNG…", f"A picture {_WHAT}", partial(self._ask, "png")),
         ]
-        if self.bench.stacks.frames > 1:
+        if self.bench.gallery.stacks.frames > 1:
             buttons.append(button("GIF…", f"An animation {_WHAT}", partial(self._ask, "gif")))
-        table = partial(ask_for_target, self, "Export", self.bench.export_figures, Path("figures.csv"))
+        table = partial(
+            ask_for_target, self, "Export", self.bench.gallery.export_figures, Path("figures.csv")
+        )
         buttons.append(button("Table…", "Export each slice's figures, for the snapshots too.", table))
         stack(
             self, folded("Also save", "Further files for the result.", self.exports), row(*buttons), margin=0
@@ -59,18 +61,23 @@ class SavePanel(QWidget):
         self.folder, self._is_own = folder, True
 
     def _ask(self, ending: str) -> None:
-        self.bench.compared()  # it says if there is nothing to export
+        self.bench.gallery.compared()  # it says if there is nothing to export
         ask_for_target(self, "Export", self._export, Path(f"comparison.{ending}"))
 
     def _export(self, path: Path) -> None:
         bench, canvas, frame = self.bench, self.canvas, self.canvas.layers.frame
         frames = slice(None) if path.suffix.lower() == ".gif" else slice(frame, frame + 1)
-        names = [name for name, snapshot in bench.compared().items() if bench.slice in snapshot.rows]
-        if canvas.reference not in bench.kept or len(names) == 1:
-            names = ["uncorrected" if canvas.reference in bench.kept else canvas.reference, "corrected"]
-        panels = {bench.title(name): bench.stacks.plane(name, bench.slice)[frames] for name in names}
+        names = [name for name, snapshot in bench.gallery.compared().items() if bench.slice in snapshot.rows]
+        if canvas.reference not in bench.gallery.kept or len(names) == 1:
+            names = [
+                "uncorrected" if canvas.reference in bench.gallery.kept else canvas.reference,
+                "corrected",
+            ]
+        panels = {
+            bench.gallery.title(name): bench.gallery.stacks.plane(name, bench.slice)[frames] for name in names
+        }
         export_comparison(
-            path, panels, bench.stacks.spacing, canvas.limits, bench.document.protocol.frame_time_s
+            path, panels, bench.gallery.stacks.spacing, canvas.limits, bench.document.protocol.frame_time_s
         )
         notify(f"Wrote {path.name}.")
 

@@ -1,12 +1,12 @@
 """Everything that belongs to the open scan. Opening another one builds a new panel."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
 from napari import Viewer
-from napari.settings import get_settings
 from qtpy.QtWidgets import QProgressBar, QScrollArea, QSizePolicy, QTabWidget, QWidget
 from superqt import QElidingLabel
 
@@ -15,6 +15,7 @@ from napari_mcmr.app.gui.compare_panel import ComparePanel
 from napari_mcmr.app.gui.controls import ask_for_file, button, combo_box, label, notify, row, stack
 from napari_mcmr.app.gui.edit_panel import FlowPanel, TrajectoryPanel
 from napari_mcmr.app.gui.figures import CinePlot
+from napari_mcmr.app.gui.host import named_for_x11, playing_at
 from napari_mcmr.app.gui.inspect_panel import InspectPanel
 from napari_mcmr.app.gui.motion_plot import MotionDock
 from napari_mcmr.app.gui.save_panel import SavePanel
@@ -27,7 +28,9 @@ _FLIP_KEY = "b"
 
 
 class ScanPanel(QWidget):
-    def __init__(self, viewer: Viewer, bench: Workbench, show: Callable[[Workbench], bool]) -> None:
+    def __init__(
+        self, viewer: Viewer, bench: Workbench, show: Callable[[Workbench], bool], window: QWidget
+    ) -> None:
         super().__init__()
         self.viewer, self.bench, self.show_workbench = viewer, bench, show
         self.canvas = canvas = Canvas(viewer, bench)
@@ -50,9 +53,10 @@ class ScanPanel(QWidget):
         stack(self, *self._summary(), *self._run_controls(), self.tabs, saving, grows=self.tabs, margin=0)
 
         viewer.bind_key(_FLIP_KEY, lambda _: canvas.flip(), overwrite=True)
-        self._frame_rate = get_settings().application.playback_fps
+        self._borrowed = ExitStack()
+        self._borrowed.enter_context(named_for_x11())
         if protocol.frame_time_s:
-            get_settings().application.playback_fps = max(round(1 / protocol.frame_time_s), 1)
+            self._borrowed.enter_context(playing_at(window, max(round(1 / protocol.frame_time_s), 1)))
         self._pass_on(set(get_args(Topic)) - {"sweep", "images"})
 
     def _summary(self) -> list[QWidget]:
@@ -116,7 +120,7 @@ class ScanPanel(QWidget):
         for part in self._parts:
             part.poll(topics)
         if "results" in topics:
-            self._current = sum(map(bench.is_current, bench.results))
+            self._current = sum(map(bench.gallery.is_current, bench.gallery.results))
         slices, has_scan = bench.document.geometry.slices, bench.document.scan is not None
         share, text = bench.progress if bench.task else (0, f"{self._current} of {slices} slices up to date")
         self.progress.setValue(round(100 * share))
@@ -132,4 +136,4 @@ class ScanPanel(QWidget):
         if not keep_layers:
             self.bench.discard()
         self.viewer.bind_key(_FLIP_KEY, None, overwrite=True)
-        get_settings().application.playback_fps = self._frame_rate
+        self._borrowed.close()

@@ -10,7 +10,7 @@ from napari_mcmr.app.gui.controls import attempt, button, combo_box, folded, row
 from napari_mcmr.app.gui.figures import ConvergencePlot
 from napari_mcmr.app.gui.forms import Form
 from napari_mcmr.app.workbench.model import Topic
-from napari_mcmr.data.settings import METHODS, STAGES
+from napari_mcmr.data.settings import METHODS, SECTIONS
 from napari_mcmr.numerics.devices import device_names
 
 _STEPS_A_DECADE = 10
@@ -19,7 +19,17 @@ _USUAL = {
     "cine": ["method", "flow", "strength", "iterations", "rounds"],
 }
 _ADVANCED = {
-    "tse": ["solver", "operator", "start", "passes", "weights", "reject", "virtual_coils"],
+    "tse": [
+        "motion_model",
+        "slice_profile",
+        "solver",
+        "operator",
+        "start",
+        "passes",
+        "weights",
+        "reject",
+        "virtual_coils",
+    ],
     "cine": ["window", "decay", "weights", "virtual_coils"],
 }
 
@@ -29,9 +39,9 @@ class TunePanel(QWidget):
         super().__init__()
         self.canvas, self.bench, kind = canvas, canvas.bench, canvas.bench.document.protocol.kind
         self.forms = usual, advanced = [
-            Form(STAGES, names[kind], self.bench.change) for names in (_USUAL, _ADVANCED)
+            Form(SECTIONS, names[kind], self.bench.change) for names in (_USUAL, _ADVANCED)
         ]
-        usual.offer("method", METHODS[kind])
+        usual.offer("method", list(METHODS[kind]))
         self.slider = QSlider(Qt.Orientation.Horizontal, objectName="lambda")
         self.slider.setRange(-3 * _STEPS_A_DECADE, 3 * _STEPS_A_DECADE)
         self.slider.setToolTip("λ on a log scale, from a thousandth of the default to a thousand times it.")

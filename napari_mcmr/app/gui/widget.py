@@ -58,7 +58,9 @@ class WorkbenchWidget(QWidget):
         self._release(keep_layers=False, wait=False)
         self.opener.last_path = bench.document.path
         self.opener.form.show_values(bench.scan.read_settings if bench.document.scan else bench.settings.read)
-        self.panel = panel = ScanPanel(self.viewer, bench, self.show_workbench)
+        self.panel = panel = ScanPanel(
+            self.viewer, bench, self.show_workbench, self.window().parentWidget() or self.window()
+        )
         self.welcome.hide()
         self.layout().addWidget(panel, 1)
         if self._guard is None:

@@ -3,34 +3,42 @@
 import numpy as np
 
 from napari_mcmr.app.workbench.model import Workbench
-from napari_mcmr.data.motion import compose, invert
+from napari_mcmr.data.poses import compose, converted, invert
 
 CURVES = ("value", "raw", "truth", "compared")
 POINT = np.dtype(
-    [("slice", "i4"), ("shot", "i4"), ("x", "f8"), ("weight", "f8")] + [(name, "f8", 4) for name in CURVES]
+    [("slice", "i4"), ("shot", "i4"), ("x", "f8"), ("weight", "f8")] + [(name, "f8", 7) for name in CURVES]
 )
-"""The curves are rotation, both shifts and the residual; NaN where unknown."""
+"""Each curve has a pose's 3 or 6 parameters, and last the residual; NaN where unknown."""
+RESIDUAL = 6
 
 
 def motion_points(bench: Workbench, is_by_line: bool, with_others: bool, compared: str = "") -> np.ndarray:
     """One point for each shot against time, or for each line of the visible slice; sorted by `x`."""
-    request, scan, parts = bench.request, bench.document.scan, [np.zeros(0, POINT)]
-    for index, motion in (bench.motions() | bench.draft_motion).items():
+    inputs, gallery, scan, parts = bench.inputs, bench.gallery, bench.document.scan, [np.zeros(0, POINT)]
+    count, snapshot = bench.editor.parameters, gallery.kept.get(compared)
+    for index, motion in {**inputs.motions, **bench.draft_motion}.items():
         if index != bench.slice and (is_by_line or not with_others):
             continue
+        frame, raw, score = (
+            bench.document.geometry.frame(index),
+            inputs.raw_motions.get(index),
+            gallery.scores.get(index),
+        )
         points = np.full(len(motion.times), np.array((index, 0, 0, 0, *[np.nan] * len(CURVES)), POINT))
         points["shot"], points["x"], points["weight"] = np.arange(len(points)), motion.times, motion.weights
-        raw, score = request.raw_motion(index), bench.scores.get(index)
-        points["value"][:, :3] = motion.poses
-        points["raw"][:, :3] = motion.poses if raw is None else request.edits.counted(raw.poses)
-        if index in bench.results:
-            points["value"][:, 3] = bench.results[index].figures.shot_residuals
+        points["value"][:, :count] = poses = converted(motion.poses, count, frame)
+        points["raw"][:, :count] = poses
+        if raw and index not in bench.draft_motion:
+            points["raw"][:, :count] = converted(inputs.edits.counted(raw.poses, index), count, frame)
+        if index in gallery.results:
+            points["value"][:, RESIDUAL] = gallery.results[index].figures.shot_residuals
         if score is not None and score.poses is not None:
-            points["truth"][:, :3] = score.poses
-        other = bench.kept[compared].motion.get(index) if compared in bench.kept else None
-        if other and len(other.times) == len(motion.times):
-            offset = compose(invert(other.poses), motion.poses).mean(0)  # it may count from another pose
-            points["compared"][:, :3] = compose(other.poses, offset)
+            points["truth"][:, :count] = converted(score.poses, count, frame)
+        if snapshot and (other := snapshot.motion.get(index)) and len(other.times) == len(motion.times):
+            theirs = converted(other.poses, count, frame)
+            offset = np.median(compose(invert(theirs), poses), 0)  # it may count from another pose
+            points["compared"][:, :count] = compose(theirs, offset)
         if is_by_line and scan:
             readouts = scan.image_readouts(index)
             points = points[readouts["shot"]]

@@ -1,7 +1,9 @@
 """What the workbench can open: a raw file, a result folder or a simulation."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,15 +14,25 @@ from napari_mcmr.data.outcome import Estimate, SliceResult
 from napari_mcmr.data.scan import Geometry, Protocol, Scan
 from napari_mcmr.data.settings import FilterSettings, Kind, Settings
 from napari_mcmr.io import locations
+from napari_mcmr.io.formats.motion_table import read_motion
 from napari_mcmr.io.reader import choose_image, read_all
 from napari_mcmr.io.results.folders import result_folders
-from napari_mcmr.io.results.result import Result, Summary
+from napari_mcmr.io.results.result import Result
+from napari_mcmr.io.results.summary import Summary
 from napari_mcmr.research.simulate.cine import simulate_cine, undersample
 from napari_mcmr.research.simulate.common import Simulation
+from napari_mcmr.research.simulate.movements import Prescribed
 from napari_mcmr.research.simulate.recipes import CineRecipe, TseRecipe
 from napari_mcmr.research.simulate.tse import add_motion, simulate_tse
 
-_SAMPLES: dict[str, Kind] = {"sample-tse": "tse", "sample-cine": "cine"}
+NODDING = TseRecipe(matrix=(192, 176), slices=11, turbo_factor=16, severity=1.0, nod=2.0, events=4, seed=1)
+
+_SAMPLES: dict[str, TseRecipe | CineRecipe] = {
+    "sample-nodding": NODDING,
+    "sample-cine": CineRecipe(),
+    "sample-tse": TseRecipe(),  # results of format version 1 were made from it
+}
+"""By fingerprint."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +42,7 @@ class Document:
     protocol: Protocol
     scan: Scan | None
     """None for a result whose raw file was not found."""
+    edits: Edits
     fingerprint: str | None = None
     path: Path | None = None
     """The raw file."""
@@ -40,13 +53,21 @@ class Document:
     """What a simulation was made from."""
     settings: Settings = field(default_factory=Settings)
     results: dict[int, SliceResult] = field(default_factory=dict)
-    estimates: dict[int, Estimate] = field(default_factory=dict)
-    edits: Edits = field(default_factory=Edits)
+    estimates: Mapping[int, Estimate] = field(default_factory=dict)
 
     @classmethod
     def of(cls, scan: Scan, name: str, **fields: Any) -> Self:
         settings = Settings(read=scan.read_settings.portable())
-        return cls(name, scan.geometry, scan.protocol, scan, scan.fingerprint, settings=settings, **fields)
+        return cls(
+            name,
+            scan.geometry,
+            scan.protocol,
+            scan,
+            Edits(scan.geometry),
+            scan.fingerprint,
+            settings=settings,
+            **fields,
+        )
 
     def with_raw_file(self, path: Path) -> Self:
         """A saved result, joined with the file that it was made from."""
@@ -58,21 +79,30 @@ class Document:
 
 
 def sample(kind: Kind) -> Document:
-    simulation = simulate_tse() if kind == "tse" else simulate_cine()
-    name = "Sample: moving brain" if kind == "tse" else "Sample: beating heart"
-    return Document.of(replace(simulation.scan, fingerprint=f"sample-{kind}"), name, truth=simulation)
+    return _sample("sample-nodding" if kind == "tse" else "sample-cine")
 
 
-def simulated(document: Document, **recipe: Any) -> Document:
-    """A scan with motion added, or undersampled. A simulation is made anew from what it came from."""
-    source = document.source or document
+def _simulate(recipe: TseRecipe | CineRecipe, motion: Prescribed | None = None) -> Simulation:
+    return simulate_tse(recipe, motion=motion) if isinstance(recipe, TseRecipe) else simulate_cine(recipe)
+
+
+def _sample(fingerprint: str) -> Document:
+    simulation = _simulate(_SAMPLES[fingerprint])
+    name = "Sample: moving brain" if simulation.motion else "Sample: beating heart"
+    return Document.of(replace(simulation.scan, fingerprint=fingerprint), name, truth=simulation)
+
+
+def simulated(document: Document, table: Path | None = None, **recipe: Any) -> Document:
+    """A scan with random motion or that of a `table` added, or undersampled.
+
+    A simulation is made anew from what it came from.
+    """
+    source, motion = document.source or document, partial(read_motion, table) if table else None
     assert source.scan is not None
-    if source.fingerprint == "sample-tse":  # the samples are spoilt already
-        simulation = simulate_tse(TseRecipe(**recipe))
-    elif source.fingerprint == "sample-cine":
-        simulation = simulate_cine(CineRecipe(**recipe))
+    if source.fingerprint in _SAMPLES:  # the samples are spoilt already
+        simulation = _simulate(_SAMPLES[source.fingerprint].replace(**recipe), motion)
     elif source.protocol.kind == "tse":
-        simulation = add_motion(source.scan, TseRecipe(**recipe))
+        simulation = add_motion(source.scan, TseRecipe(**recipe), motion)
     else:
         simulation = undersample(source.scan, CineRecipe(**recipe))
     return Document.of(simulation.scan, f"Simulated from {source.name}", truth=simulation, source=source)
@@ -95,20 +125,21 @@ def _open_result(folder: Path) -> Document:
         result.geometry,
         result.protocol,
         None,
+        Edits(result.geometry),
         result.fingerprint,
         folder=folder,
         settings=settings,
         results=result.slices,
     )
     if result.edits is not None:
-        document = replace(document, **_decode_edits(result.edits))
-    else:  # motion.csv is all there is, and it has been through the filters already
-        estimates = {index: Estimate(motion, is_trusted=True) for index, motion in result.motion.items()}
+        document = replace(document, **_decode_edits(result.edits, result.geometry))
+    else:  # the applied motion is all there is, and it has been through the filters already
+        estimates = {index: Estimate(motion, is_trusted=True) for index, motion in result.applied.items()}
         document = replace(
             document, estimates=estimates, settings=settings.model_copy(update={"filter": FilterSettings()})
         )
     if result.fingerprint in _SAMPLES:
-        source = sample(_SAMPLES[result.fingerprint])
+        source = _sample(result.fingerprint)
         return replace(document, scan=source.scan, truth=source.truth)
     path = locations.find_raw_file(result.fingerprint, folder) if result.fingerprint else None
     try:
@@ -117,7 +148,7 @@ def _open_result(folder: Path) -> Document:
         return document
 
 
-def encode_edits(estimates: dict[int, Estimate], edits: Edits) -> bytes:
+def encode_edits(estimates: Mapping[int, Estimate], edits: Edits) -> bytes:
     stored = {
         index: motion_to_json(estimate.motion) | {"is_trusted": estimate.is_trusted}
         for index, estimate in estimates.items()
@@ -125,7 +156,7 @@ def encode_edits(estimates: dict[int, Estimate], edits: Edits) -> bytes:
     return json.dumps({"estimates": stored, "edits": edits.to_json()}).encode()
 
 
-def _decode_edits(text: bytes) -> dict[str, Any]:
+def _decode_edits(text: bytes, geometry: Geometry) -> dict[str, Any]:
     try:
         stored = json.loads(text)
         estimates = {
@@ -134,7 +165,7 @@ def _decode_edits(text: bytes) -> dict[str, Any]:
             )
             for index, entry in stored["estimates"].items()
         }
-        return {"estimates": estimates, "edits": Edits.from_json(stored["edits"])}
+        return {"estimates": estimates, "edits": Edits.from_json(stored["edits"], geometry)}
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(
             f"edits.json is damaged ({error}); remove it to open the result without its edits."

@@ -10,7 +10,7 @@ from napari_mcmr.data.settings import Settings
 _MOST_STEPS, _GESTURE_S = 200, 1.0
 
 
-class State(NamedTuple):
+class Checkpoint(NamedTuple):
     """What undo goes back to."""
 
     settings: Settings
@@ -18,13 +18,13 @@ class State(NamedTuple):
 
 
 class History:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: Checkpoint) -> None:
         self.state = state
-        self.past: deque[State] = deque(maxlen=_MOST_STEPS)
-        self.future: deque[State] = deque()
+        self.past: deque[Checkpoint] = deque(maxlen=_MOST_STEPS)
+        self.future: deque[Checkpoint] = deque()
         self._gesture: tuple[object, float] = (None, 0.0)
 
-    def add(self, state: State, gesture: object = None) -> bool:
+    def add(self, state: Checkpoint, gesture: object = None) -> bool:
         """Whether it is new. Quick changes with the same `gesture`, as from one slider, are one step."""
         if state == self.state:
             return False

@@ -62,8 +62,8 @@ class Inspector:
     def poll(self) -> bool:
         """Ask for what is missing, and say whether `pictures` changed."""
         bench, before = self.workbench, self.pictures
-        shots = frozenset(shot for index, shot in bench.selection if index == bench.slice)
-        asked = self.options, bench.slice, bench.results.get(bench.slice), shots, bench.settings.coils
+        shots = frozenset(shot for index, shot in bench.editor.selection if index == bench.slice)
+        asked = self.options, bench.slice, bench.gallery.results.get(bench.slice), shots, bench.settings.coils
         if asked != self._asked:
             self._asked = asked
             self._runner.start(self._make(*asked), 0.03)

@@ -1,175 +1,140 @@
-"""The workbench's computing. Jobs see a frozen request, and reach the model only through their updates."""
+"""The workbench's requests to the engine.
+
+Jobs see frozen inputs, and reach the model only through updates.
+"""
 
 import time
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from napari_mcmr.app.workbench.documents import Document, encode_edits
-from napari_mcmr.app.workbench.edits import Edits
+from napari_mcmr.app.workbench.documents import encode_edits
+from napari_mcmr.app.workbench.gallery import Sweep
 from napari_mcmr.app.workbench.runner import Job, Update
-from napari_mcmr.data.motion import Motion
-from napari_mcmr.data.outcome import Estimate, Preview, SliceResult
-from napari_mcmr.data.settings import Exports, Settings
-from napari_mcmr.engine.pipeline import Pipeline, prior_for, slice_order, waves
+from napari_mcmr.data.outcome import SliceResult
+from napari_mcmr.data.settings import Exports
+from napari_mcmr.data.trajectory import Trajectory
+from napari_mcmr.engine.engine import Engine
+from napari_mcmr.engine.events import Estimated, Event, Finished, Working
 from napari_mcmr.io import locations
 from napari_mcmr.io.results.folders import check_target, whole_folder
 from napari_mcmr.io.results.result import Result
-from napari_mcmr.methods.head.timeline import Prior, align
-from napari_mcmr.numerics.devices import choose_device
-from napari_mcmr.research.evaluation.truth import Score, score
+from napari_mcmr.io.results.writing import write_result
+from napari_mcmr.methods.head.plane.timeline import PosePrior, align
+from napari_mcmr.research.evaluation.truth import score
+
+if TYPE_CHECKING:
+    from napari_mcmr.app.workbench.model import Workbench
 
 T = TypeVar("T")
 
 _PREVIEW_EVERY_S = 0.3
 
 
-@dataclass(frozen=True)
-class Request:
-    """Everything that decides the images."""
-
-    settings: Settings
-    edits: Edits
-    estimates: dict[int, Estimate]
-
-    def raw_motion(self, index: int) -> Motion | None:
-        if index in self.edits.bases and self.settings.motion.method != "sense":
-            return self.edits.bases[index]
-        return self.estimates[index].motion if index in self.estimates else None
-
-    def motion(self, index: int) -> Motion | None:
-        """What is applied to a slice, once it is known. Method sense takes no edits."""
-        raw = self.raw_motion(index)
-        if raw is None or self.settings.motion.method == "sense":
-            return raw
-        return self.edits.apply(index, raw, self.settings.filter)
-
-    def recipe(self, index: int) -> object:
-        """Equal recipes give equal images of a slice."""
-        settings = self.settings
-        return settings.coils, settings.motion, settings.cine, settings.image, self.motion(index)
-
-
-class Receiver(Protocol):
-    def take_progress(self, share: float, text: str) -> None: ...
-    def take_uncorrected(self, index: int, image: np.ndarray) -> None: ...
-    def take_preview(self, index: int, image: np.ndarray | None, motion: Motion | None) -> None: ...
-    def take_estimate(self, index: int, estimate: Estimate) -> None: ...
-    def take_new_estimate(self, index: int, motion: Motion) -> None: ...
-    def take_result(self, index: int, result: SliceResult, recipe: object, marks: Score | None) -> None: ...
-    def take_sweep(self, index: int, strengths: Sequence[float], images: np.ndarray) -> None: ...
-    def take_saved(self, folder: Path, request: Request) -> None: ...
-
-
 class Jobs:
-    """Makes the jobs for one request."""
+    """Makes the jobs for the workbench as it is now."""
 
-    def __init__(
-        self, receiver: Receiver, document: Document, pipeline: Pipeline, request: Request, device: str
-    ) -> None:
-        self.receiver, self.document, self.pipeline, self.device_name = receiver, document, pipeline, device
-        self.request = replace(request, estimates=dict(request.estimates))
+    def __init__(self, bench: "Workbench", engine: Engine) -> None:
+        self.bench, self.gallery, self.engine = bench, bench.gallery, engine
+        self.document, self.inputs, self.device, self.visible = (
+            bench.document,
+            bench.inputs,
+            bench.device,
+            bench.slice,
+        )
         self.finished: dict[int, SliceResult] = {}
+        self._rendered = -np.inf
 
     def _relay(
-        self, stage: Generator[Preview, None, T], index: int, done: int, total: int, is_shown: bool = True
+        self, events: Generator[Event, None, T], done: float = 0.0, share: float = 1.0, is_shown: bool = True
     ) -> Generator[Update, None, T]:
-        """Turn a stage's previews into updates. Only a few are rendered."""
-        rendered = -np.inf
-        try:
+        """Turn the engine's events into updates. They fill a `share` of the progress bar, from `done` on."""
+        with closing(events):
             while True:
-                preview = next(stage)
-                yield partial(
-                    self.receiver.take_progress,
-                    (done + preview.fraction) / total,
-                    f"Slice {index}: {preview.stage.lower()}",
-                )
-                if (
-                    is_shown
-                    and (preview.image or preview.motion)
-                    and time.monotonic() > rendered + _PREVIEW_EVERY_S
-                ):
-                    yield partial(
-                        self.receiver.take_preview,
-                        index,
-                        preview.image() if preview.image else None,
-                        preview.motion,
-                    )
-                    rendered = time.monotonic() if preview.image else time.monotonic() - _PREVIEW_EVERY_S / 2
-        except StopIteration as stop:
-            return stop.value
+                try:
+                    event = next(events)
+                except StopIteration as end:
+                    return end.value
+                if isinstance(event, Working):
+                    text = f"Slice {event.slice}: {event.preview.stage.lower()}"
+                    yield partial(self.bench.take_progress, done + share * event.share, text)
+                    yield from self._preview(event) if is_shown else ()
+                elif isinstance(event, Estimated):
+                    self.inputs = replace(self.inputs, estimates={**self.inputs.estimates, **event.estimates})
+                    yield partial(self.bench.take_estimates, self.inputs.estimates)
+                else:
+                    self.finished[event.slice] = event.result
+                    yield from [self._result(event)] if is_shown else ()
+
+    def _preview(self, event: Working) -> Generator[Update, None, None]:
+        """Only a few are rendered."""
+        preview = event.preview
+        if time.monotonic() > self._rendered + _PREVIEW_EVERY_S:
+            if preview.image and event.slice == self.visible:
+                yield partial(self.gallery.take_preview, event.slice, preview.image())
+                self._rendered = time.monotonic()
+            elif preview.motion:
+                yield partial(self.bench.take_draft, preview.motion)
+                self._rendered = time.monotonic() - _PREVIEW_EVERY_S / 2
+
+    def _result(self, event: Finished) -> Update:
+        truth, (index, result) = self.document.truth, event
+        marks = score(truth, index, result, self.inputs.motions.get(index)) if truth else None
+        return partial(self.gallery.take_result, index, result, self.inputs.recipe(index), marks)
 
     def load(self, order: Sequence[int]) -> Job:
         """The uncorrected picture of some slices."""
         for number, index in enumerate(order):
-            yield partial(self.receiver.take_progress, number / len(order), f"Reading slice {index}")
-            yield from self._uncorrected(index)
-
-    def _uncorrected(self, index: int) -> Job:
-        stages = self.pipeline.stages(index, self.request.settings, choose_device(self.device_name))
-        yield None
-        yield partial(self.receiver.take_uncorrected, index, stages.uncorrected_image(self.request.settings))
-
-    def _estimate(self, index: int, done: int, total: int) -> Job:
-        """A TSE slice's motion, unless it is known. The middle slice comes first: it sets the head pose."""
-        request = self.request
-        if self.document.protocol.kind == "cine" or request.raw_motion(index) is not None:
-            return
-        order = slice_order(self.pipeline.scan)
-        if not request.estimates and index != order[0]:
-            yield from self._estimate(order[0], done, total)
-        # As in a fresh run, a slice learns only from the waves before its own.
-        earlier = order[: order.index(next(wave[0] for wave in waves(order) if index in wave))]
-        known = {own: request.estimates[own] for own in earlier if own in request.estimates}
-        prior = prior_for(self.pipeline.scan, index, known or request.estimates)
-        stage = self.pipeline.estimate(index, request.settings, choose_device(self.device_name), prior)
-        request.estimates[index] = yield from self._relay(stage, index, done, total)
-        yield partial(self.receiver.take_estimate, index, request.estimates[index])
+            yield partial(self.bench.take_progress, number / len(order), f"Reading slice {index}")
+            image = self.engine.uncorrected(self.inputs.request(self.device), index)
+            yield partial(self.gallery.take_uncorrected, index, image)
 
     def correct(self, order: Sequence[int], blank: Sequence[int] = ()) -> Job:
-        """Bring some slices up to date. Those in `blank` have no picture yet, and get one first."""
-        for done, index in enumerate(order):
-            yield partial(self.receiver.take_progress, done / len(order), f"Slice {index}")
-            if index in blank:
-                yield from self._uncorrected(index)
-            yield from self._estimate(index, done, len(order))
-            result = yield from self._relay(self._run(index, self.request.settings), index, done, len(order))
-            marks = score(self.document.truth, index, result) if self.document.truth else None
-            self.finished[index] = result
-            yield partial(self.receiver.take_result, index, result, self.request.recipe(index), marks)
-
-    def _run(self, index: int, settings: Settings) -> Generator[Preview, None, SliceResult]:
-        return self.pipeline.run(index, settings, choose_device(self.device_name), self.request.motion(index))
+        """Bring some slices up to date: the first by itself, and then the rest side by side."""
+        yield from self.load([index for index in order[:1] if index in blank])
+        for part in (order[:1], order[1:]):
+            if left := [index for index in part if index not in self.finished]:
+                done = len(self.finished) / len(order)
+                yield from self._relay(
+                    self.engine.run(self.inputs.request(self.device), left), done, len(left) / len(order)
+                )
 
     def warm_up(self, index: int) -> Job:
-        """Fill the pipeline's caches for a slice, so that the next change shows at once."""
-        for _ in self._run(index, self.request.settings):
-            yield None
+        """Fill the engine's caches for a slice, so that the next change shows at once."""
+        if not self.engine.is_warm(index):
+            with closing(self.engine.run(self.inputs.request(self.device), [index])) as events:
+                yield from (None for _ in events)
 
     def estimate_again(self, index: int) -> Job:
-        motion, raw = self.request.motion(index), self.request.raw_motion(index)
-        assert motion is not None and raw is not None
-        settings = self.request.settings.replace(method="joint", start="timeline")  # a network takes no start
-        stage = self.pipeline.estimate(index, settings, choose_device(self.device_name), Prior.around(motion))
-        found = (yield from self._relay(stage, index, 0, 1)).motion
-        # The edits must not move the slice out of the head pose that it shares with the others.
-        before = Prior(self.request.edits.counted(raw.poses), np.full(len(raw.poses), 0.05))
+        request = self.inputs.request(self.device)
+        request = replace(
+            request, settings=request.settings.replace(method="joint")
+        )  # a network takes no start
+        found = Trajectory.of((yield from self._relay(self.engine.refine(request, index))))
+        # The edits must not move the slices out of the head pose that they share with the others.
+        raw = {own: self.inputs.raw_motions[own] for own in found.by_slice()}
+        before = PosePrior(
+            self.inputs.edits.counted(Trajectory.of(raw).poses, index), np.full(len(found.times), 0.05)
+        )
         found = replace(found, poses=align(found.poses, found.weights, before))
-        yield partial(self.receiver.take_new_estimate, index, found)
+        yield partial(self.bench.take_new_estimate, found.by_slice())
 
     def sweep(self, index: int, strengths: Sequence[float]) -> Job:
-        yield from self._estimate(index, 0, len(strengths))
         images = []
         for done, strength in enumerate(strengths):
-            stage = self._run(index, self.request.settings.replace(strength=strength))
-            images.append(
-                np.abs((yield from self._relay(stage, index, done, len(strengths), is_shown=False)).corrected)
+            request = replace(self.inputs, settings=self.inputs.settings.replace(strength=strength)).request(
+                self.device
             )
-        yield partial(self.receiver.take_sweep, index, strengths, np.array(images))
+            yield from self._relay(
+                self.engine.run(request, [index]), done / len(strengths), 1 / len(strengths), False
+            )
+            images.append(np.abs(self.finished[index].corrected))
+        yield partial(self.gallery.take_sweep, Sweep(index, strengths, np.array(images)))
 
     def save(
         self,
@@ -180,24 +145,17 @@ class Jobs:
         results: dict[int, SliceResult],
     ) -> Job:
         """Bring every slice up to date, and write the result folder with the edits."""
-        document, request = self.document, self.request
         check_target(folder, overwrite)
         yield from self.correct(stale)
-        yield partial(self.receiver.take_progress, 1.0, "Saving")
-        has_motion = request.estimates or request.edits.bases
-        patient = document.scan.patient if document.scan else {}
-        result = Result(
-            document.geometry,
-            document.protocol,
-            request.settings,
-            results | self.finished,
-            patient,
-            document.fingerprint,
-            encode_edits(request.estimates, request.edits) if has_motion else None,
+        yield partial(self.bench.take_progress, 1.0, "Saving")
+        scan, inputs = self.engine.scan, self.inputs
+        edits = encode_edits(inputs.estimates, inputs.edits) if inputs.motions else None
+        result = Result.of(
+            scan, inputs.settings, results | self.finished, inputs.motions, inputs.source, edits
         )
         with whole_folder(folder, overwrite) as draft:
-            result.write(draft, exports)
+            write_result(result, draft, exports)
             yield None  # a cancel up to here leaves nothing behind
-        if document.path and document.scan:
-            locations.remember_scan(document.scan, document.path)
-        yield partial(self.receiver.take_saved, folder, request)
+        if self.document.path:
+            locations.remember_scan(scan, self.document.path)
+        yield partial(self.bench.take_saved, folder, inputs)

@@ -22,11 +22,13 @@ class Snapshot:
     motion: dict[int, Motion]
 
     @classmethod
-    def of(cls, results: Mapping[int, SliceResult], scores: Mapping[int, Score]) -> Self:
+    def of(
+        cls, results: Mapping[int, SliceResult], scores: Mapping[int, Score], motions: Mapping[int, Motion]
+    ) -> Self:
         rows = {index: results[index].figures.model_dump(include=_FIGURES) for index in sorted(results)}
         for index in rows.keys() & scores.keys():
             rows[index] |= {"psnr_db": scores[index].psnr, "ssim": scores[index].ssim}
-        return cls(rows, {index: part.motion for index, part in results.items() if part.motion is not None})
+        return cls(rows, {index: motions[index] for index in results if index in motions})
 
 
 def name_of(settings: Settings) -> str:

@@ -13,14 +13,14 @@ from typing import Any
 
 from napari_mcmr.data.errors import InputError
 from napari_mcmr.engine.batch.plan import STAMP, Entry
-from napari_mcmr.engine.correct_file import Job
+from napari_mcmr.engine.correct_file import Correction
 from napari_mcmr.io.files.drafts import sweep_drafts
 
 _LOOPBACK = "127.0.0.1"
 _BYTES_A_WORKER = 3_000_000_000
 
 
-def _correct(entry: Entry, job: Job, device: str, threads: int | None) -> str | None:
+def _correct(entry: Entry, job: Correction, device: str, threads: int | None) -> str | None:
     """On a worker. Gives what went wrong, if anything."""
     import torch
     from dask.system import CPU_COUNT
@@ -95,7 +95,7 @@ def _client(scheduler: str | None, workers: int) -> Iterator[Any]:
 
 def run(
     entries: Sequence[Entry],
-    job: Job,
+    job: Correction,
     device: str = "auto",
     scheduler: str | None = None,
     workers: int | None = None,

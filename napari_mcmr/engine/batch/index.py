@@ -16,7 +16,7 @@ from napari_mcmr.io.files.tables import write_table
 from napari_mcmr.io.locations import recall, remember
 from napari_mcmr.io.results.folders import result_folders
 from napari_mcmr.io.results.report.templates import render
-from napari_mcmr.io.results.result import Summary
+from napari_mcmr.io.results.summary import Summary
 
 _WORST_FIRST = ("failed", "motion remains", "corrected", "no motion found")
 _FAILED = ".failed.json"

@@ -11,10 +11,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 from napari_mcmr.data.errors import InputError
-from napari_mcmr.engine.correct_file import Job
+from napari_mcmr.engine.correct_file import Correction
 from napari_mcmr.io.reader import fingerprint
 from napari_mcmr.io.results.folders import is_result, result_folders
-from napari_mcmr.io.results.result import Summary
+from napari_mcmr.io.results.summary import Summary
 
 STAMP = "batch.json"
 """In each result: digests of its raw file's path, and of everything that decided it."""
@@ -31,7 +31,7 @@ class Entry:
     is_due: bool
 
 
-def find_scans(paths: Sequence[Path], output: Path, job: Job) -> list[Path]:
+def find_scans(paths: Sequence[Path], output: Path, job: Correction) -> list[Path]:
     """The files that are named, and those with a raw file's ending anywhere in the folders, each once."""
     found = []
     for path in map(Path.resolve, paths):
@@ -76,7 +76,7 @@ def read_stamp(folder: Path) -> dict[str, str]:
     return {}
 
 
-def plan(paths: Sequence[Path], output: Path, job: Job, overwrite: bool) -> list[Entry]:
+def plan(paths: Sequence[Path], output: Path, job: Correction, overwrite: bool) -> list[Entry]:
     """A scan keeps the folder that it has. A new one gets its file's stem, or else that with a number."""
     stamps = {folder.name: read_stamp(folder) for folder in sorted(output.glob("[!.]*/"))}
     taken = {name.lower() for name in (*stamps, *_OWN_NAMES)}  # some file systems ignore letter case

@@ -75,10 +75,10 @@ def isolated(function: Callable[..., T], path: Path, *arguments: Any) -> T:
 
 
 def serve() -> None:
-    """The child's loop, which ends with its parent."""
+    """The child's loop, which ends when its parent closes the pipe."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
-    while sys.stdin.buffer.peek(1):
+    while True:
         seconds, function, arguments = pickle.load(sys.stdin.buffer)
         if sys.platform != "win32":  # its signal ends a process even inside a C library
             signal.setitimer(signal.ITIMER_VIRTUAL, seconds)

@@ -1,6 +1,7 @@
 """Tables as people and spreadsheets save them, and tables for a spreadsheet to open."""
 
 import csv
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -30,17 +31,20 @@ def _column_name(cell: str) -> str:
     return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
 
 
-def _find_header(lines: list[str], required: Sequence[str], name: str) -> tuple[int, str, list[str]]:
-    """The header's line, separator and column names. Titles and notes may stand above it."""
-    missing = list(required)
+def _find_header(
+    lines: list[str], choices: Sequence[Sequence[str]], name: str
+) -> tuple[int, str, list[str], Sequence[str]]:
+    """The header's line, separator, column names, and the choice that it has. Titles may stand above it."""
+    missing, most_found = list(choices[0]), 0
     for number, line in enumerate(lines[:100]):
-        for separator in ",;\t| ":
+        for separator, required in itertools.product(",;\t| ", choices):
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             columns = [_column_name(cell) for cell in cells]
             absent = [column for column in required if column not in columns]
             if not absent:
-                return number, separator, columns
-            missing = min(missing, absent, key=len)
+                return number, separator, columns, required
+            if len(required) - len(absent) > most_found:
+                missing, most_found = absent, len(required) - len(absent)
     raise InputError(f"{name} has no column named {', '.join(missing)}.")
 
 
@@ -52,8 +56,13 @@ def _number(cell: str) -> float:
         return math.nan
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, np.ndarray]:
-    """The named columns of a CSV file as finite floats. Case, order and other columns do not matter."""
+def read_table(
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), instead: Sequence[str] = ()
+) -> dict[str, np.ndarray]:
+    """The named columns of a CSV file as finite floats. Case, order and other columns do not matter.
+
+    The columns `instead` may stand in for the `required` ones.
+    """
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path.name} is larger than the limit of {MAX_BYTES // 10**6} MB for a table.")
@@ -64,7 +73,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
         raise InputError(f"{path.name} is not UTF-8 text; save it as CSV UTF-8.")
     lines = text.splitlines()
     try:
-        first, separator, columns = _find_header(lines, required, path.name)
+        first, separator, columns, required = _find_header(lines, [required, instead or required], path.name)
         rows = list(csv.reader(lines[first + 1 :], delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
         raise InputError(f"{path.name} is not a CSV table: {error}.") from None

@@ -46,11 +46,16 @@ def read_cfl(path: Path) -> KspaceArray:
     return KspaceArray(array, list(_AXES.values()))
 
 
-def write_cfl(path: Path, volume: np.ndarray) -> None:
-    """`volume` is complex [read, phase, slice] or [read, phase, slice, frame]."""
-    volume, sizes = volume.reshape(*volume.shape[:3], -1), [1] * 16
-    sizes[0], sizes[1], sizes[13], sizes[10] = volume.shape
+def create_cfl(path: Path, **named_sizes: int) -> np.ndarray:
+    """A new file of zeros, as an array to fill. Axes are named in BART's order, which is also the array's."""
+    sizes = [named_sizes.get({**_AXES, 4: "maps"}.get(axis, ""), 1) for axis in range(16)]
     path.with_suffix(".hdr").write_text(
         f"{_MARK}\n{' '.join(map(str, sizes))}\n", encoding="ascii", newline="\n"
     )
-    volume.astype("<c8").transpose(2, 3, 1, 0).tofile(path)
+    return np.memmap(path, "<c8", "w+", shape=tuple(named_sizes.values()), order="F")
+
+
+def write_cfl(path: Path, volume: np.ndarray) -> None:
+    """`volume` is complex [read, phase, slice] or [read, phase, slice, frame]."""
+    volume = volume.reshape(*volume.shape[:3], -1).swapaxes(2, 3)
+    create_cfl(path, **dict(zip(("read", "phase", "frame", "slice"), volume.shape, strict=True)))[:] = volume

@@ -1,19 +1,23 @@
-"""`motion.csv`: one row for each shot of each slice."""
+"""`motion.csv` and `trajectory.csv`: one row for each shot of each slice, in its plane or in space."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from napari_mcmr.data.checks import check_has_shots, check_slice, checked_motions
 from napari_mcmr.data.errors import InputError
-from napari_mcmr.data.motion import POSE_NAMES, Motion, interpolate
+from napari_mcmr.data.motion import Motion
+from napari_mcmr.data.poses import NAMES, interpolate
 from napari_mcmr.data.scan import Scan
+from napari_mcmr.data.trajectory import Trajectory
 from napari_mcmr.io.files.tables import read_table
 
-COLUMNS = ("slice", "shot", "time_s", *POSE_NAMES, "weight")
+_TICK_S = 1e-5
 
 
 def write_motion(path: Path, motions: Mapping[int, Motion]) -> None:
+    """From poses in the plane."""
     rows = [
         [index, shot, time, *pose, weight]
         for index, motion in sorted(motions.items())
@@ -21,17 +25,36 @@ def write_motion(path: Path, motions: Mapping[int, Motion]) -> None:
             zip(motion.times, motion.poses, motion.weights, strict=True)
         )
     ]
-    np.savetxt(path, rows, ["%d", "%d"] + ["%.5f"] * 5, ",", header=",".join(COLUMNS), comments="")
+    header = ",".join(("slice", "shot", "time_s", *NAMES[3], "weight"))
+    np.savetxt(path, rows, ["%d", "%d"] + ["%.5f"] * 5, ",", header=header, comments="")
 
 
-def read_saved_motion(path: Path) -> dict[int, Motion]:
-    """A result folder's table, which needs no scan."""
-    table = read_table(path, COLUMNS)
-    poses = np.column_stack([table[name] for name in POSE_NAMES])
-    rows = {int(index): table["slice"] == index for index in np.unique(table["slice"])}
-    return {
-        index: Motion(table["time_s"][own], poses[own], table["weight"][own]) for index, own in rows.items()
-    }
+def write_trajectory(path: Path, trajectory: Trajectory, echo_delay_s: float) -> None:
+    """A row's time is that of its shot's central echo.
+
+    Where a file gave slices one time, they are a tick apart.
+    """
+    ticks = _TICK_S * np.arange(len(trajectory.times))
+    times = np.maximum.accumulate(trajectory.times + echo_delay_s - ticks) + ticks
+    rows = np.column_stack([times, trajectory.poses, trajectory.weights, trajectory.slices, trajectory.shots])
+    header = ",".join(("time_s", *NAMES[6], "weight", "slice", "shot"))
+    np.savetxt(path, rows, ["%.5f"] * 8 + ["%d", "%d"], ",", header=header, comments="")
+
+
+def _read(path: Path) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Either kind of table, and its poses."""
+    table = read_table(path, NAMES[3], ("slice", "shot", "time_s", "weight"), instead=NAMES[6])
+    poses = np.column_stack([table[name] for name in NAMES[3 if NAMES[3][0] in table else 6]])
+    if not len(poses):
+        raise InputError(f"{path.name} has a header but no rows.")
+    return {"weight": np.ones(len(poses))} | table, poses
+
+
+def read_saved_motion(path: Path, delay_s: float = 0.0) -> dict[int, Motion]:
+    """A result folder's table, which needs no scan. Its times lie `delay_s` after the shots' starts."""
+    table, poses = _read(path)
+    keys = (table[name].astype(int) for name in ("slice", "shot"))
+    return Trajectory(table["time_s"] - delay_s, poses, table["weight"], *keys).by_slice()
 
 
 def read_motion(path: str | Path, scan: Scan) -> dict[int, Motion]:
@@ -41,34 +64,19 @@ def read_motion(path: str | Path, scan: Scan) -> dict[int, Motion]:
     image line, and is then interpolated at the shots.
     """
     path = Path(path)
-    if scan.kind != "tse":
-        raise InputError(
-            "A motion table holds rigid poses for the shots of a TSE scan, and this scan is a cine."
-        )
-    table = read_table(path, POSE_NAMES, ("slice", "shot", "time_s", "weight"))
-    poses = np.column_stack([table[name] for name in POSE_NAMES])
-    weights = table.get("weight", np.ones(len(poses)))
-    if not len(poses):
-        raise InputError(f"{path.name} has a header but no rows.")
-    for name, limit in zip(POSE_NAMES, scan.geometry.largest_pose, strict=True):
-        if abs(value := table[name][np.abs(table[name]).argmax()]) > limit:
-            raise InputError(f"{path.name} has a {name} of {value:g}, beyond the limit of ±{limit:g}.")
-    if len(wrong := weights[(weights < 0) | (weights > 1)]):
-        raise InputError(f"{path.name} has a weight of {wrong[0]:g}, which is not between 0 and 1.")
+    check_has_shots(scan)
+    table, poses = _read(path)
     if "shot" in table and ("slice" in table or scan.geometry.slices == 1):
         motions = _by_shot(
-            table.get("slice", np.zeros(len(poses))), table["shot"], poses, weights, scan, path.name
+            table.get("slice", np.zeros(len(poses))), table["shot"], poses, table["weight"], scan, path.name
         )
     elif "time_s" in table and "slice" not in table:
-        motions = _by_time(table["time_s"], poses, weights, scan, path.name)
+        motions = _by_time(table["time_s"], poses, table["weight"], scan, path.name)
     else:
         raise InputError(
             f"{path.name} needs the columns slice and shot, or else time_s and neither of those."
         )
-    for index, motion in motions.items():
-        if not motion.weights.any():
-            raise InputError(f"{path.name} rejects every shot of slice {index}.")
-    return motions
+    return checked_motions(scan, motions, path.name)
 
 
 def _by_shot(
@@ -76,10 +84,7 @@ def _by_shot(
 ) -> dict[int, Motion]:
     motions = {}
     for index in np.unique(slices):
-        if index not in range(scan.geometry.slices):
-            raise InputError(
-                f"{name} has slice {index:g}, but the scan's slices are 0 to {scan.geometry.slices - 1}."
-            )
+        check_slice(scan, int(index) if index % 1 == 0 else index, name)
         times, own = scan.shot_times(int(index)), np.flatnonzero(slices == index)
         own = own[np.argsort(shots[own])]
         if not np.array_equal(shots[own], np.arange(len(times))):
@@ -100,7 +105,6 @@ def _by_time(
         raise InputError(
             f"{name} covers {times.min():g} to {times.max():g} s, but the shots run from 0 to {end:g} s."
         )
-    return {
-        index: Motion(own, interpolate(own, times, poses), interpolate(own, times, weights[:, None])[:, 0])
-        for index, own in enumerate(shot_times)
-    }
+    delay_s = scan.protocol.echo_delay_s * (poses.shape[1] == 6)
+    values = [interpolate(own + delay_s, times, np.column_stack([poses, weights])) for own in shot_times]
+    return {index: Motion(shot_times[index], own[:, :-1], own[:, -1]) for index, own in enumerate(values)}

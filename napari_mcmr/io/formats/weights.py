@@ -13,7 +13,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from napari_mcmr.data.errors import InputError
-from napari_mcmr.data.settings import Stage
+from napari_mcmr.data.settings import Section
 from napari_mcmr.io.files.drafts import whole_file
 from napari_mcmr.io.locations import find_weights
 
@@ -52,7 +52,7 @@ def save_network(path: Path, network: Any) -> None:
 
 
 def load_network(
-    build: Callable[[Any], Network], shape: type[Stage], name: str, path: str | None, device: torch.device
+    build: Callable[[Any], Network], shape: type[Section], name: str, path: str | None, device: torch.device
 ) -> Network:
     """The network in a file, or the one that comes with the package, ready to predict."""
     file = Path(find_weights(path) or str(files("napari_mcmr") / "weights" / f"{name}.safetensors"))
@@ -60,7 +60,9 @@ def load_network(
 
 
 @lru_cache(2)
-def _load(build: Any, shape: type[Stage], name: str, path: Path, _version: int, device: torch.device) -> Any:
+def _load(
+    build: Any, shape: type[Section], name: str, path: Path, _version: int, device: torch.device
+) -> Any:
     tensors, notes = read_tensors(path)
     if notes.get("network") != name or not isinstance(notes.get("shape"), dict):
         raise InputError(f"{path.name} does not hold the weights of a {name} network.")

@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from napari_mcmr.data.errors import InputError, damage_is_input_error
-from napari_mcmr.data.scan import READOUT, Geometry, Protocol, Scan
+from napari_mcmr.data.scan import READOUT, Geometry, Protocol, Scan, echo_delay
 from napari_mcmr.data.settings import Kind, ReadSettings
 from napari_mcmr.io.raw.gating import Frames, find_frames, repetitions_are_frames
 from napari_mcmr.io.raw.placement import Layout, find_layout, place
@@ -141,6 +141,7 @@ def _scan(
         repetition_time_ms=header.repetition_time_ms,
         echo_time_ms=echo_times[first["contrast"]] if first["contrast"] < len(echo_times) else None,
         echo_train_length=np.bincount(slices[0]["shot"]).max() if readouts["shot"].any() else 1,
+        echo_delay_s=echo_delay(table[: len(readouts)]),
         assumptions=tuple(dict.fromkeys(header.assumptions)),
     )
     return Scan(

@@ -1,17 +1,12 @@
 """Estimators of the flow between the frames of a cine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from napari_mcmr.numerics.filters import blur
 from napari_mcmr.operators.warp import exponentiate, follow, jacobian_determinant, resample
-
-FlowEstimator = Callable[[Tensor, Sequence[int]], dict[int, Tensor]]
-"""Takes magnitudes [frame, read, phase] of a brightness near 1, and frame offsets. For each offset it gives
-a flow [frame, 2, read, phase]: how many pixels away each pixel of frame t is in frame t + offset, which
-wraps round."""
 
 _DAMPING = 2e-4
 """Squared gradient below which a patch is too flat to show motion, and gets none."""
@@ -23,15 +18,25 @@ def no_flow(frames: Tensor, offsets: Sequence[int]) -> dict[int, Tensor]:
     return dict.fromkeys(offsets, frames.new_zeros(len(frames), 2, *frames.shape[1:]))
 
 
+def gradient_products(down: Tensor, across: Tensor, error: Tensor) -> Tensor:
+    """[5, frame, read, phase]: the terms of the Lucas-Kanade equations, to be pooled over a window."""
+    return torch.stack([down * down, across * across, down * across, down * error, across * error])
+
+
+def least_squares_flow(pooled: Tensor, damping: float) -> Tensor:
+    """[frame, 2, read, phase]: solves each pixel's 2 x 2 equations, given the pooled `gradient_products`."""
+    a, c, b, u, v = pooled
+    a, c = a + damping, c + damping
+    return torch.stack([c * u - b * v, a * v - b * u], 1) / (a * c - b * b)[:, None]
+
+
 def lucas_kanade_step(fixed: Tensor, moving: Tensor, flow: Tensor, window: float) -> Tensor:
     """A flow under which `moving` matches `fixed` better, fitted in a Gaussian window round each pixel."""
     warped = resample(moving[:, None], flow, "bicubic")[:, 0]
     down, across = torch.gradient((warped + fixed) / 2, dim=(1, 2))
     error = fixed - warped + down * flow[:, 0] + across * flow[:, 1]
-    products = torch.stack([down * down, across * across, down * across, down * error, across * error])
-    a, c, b, u, v = blur(products, window)
-    a, c = a + _DAMPING, c + _DAMPING
-    return blur(torch.stack([c * u - b * v, a * v - b * u], 1) / (a * c - b * b)[:, None], window / 3)
+    products = gradient_products(down, across, error)
+    return blur(least_squares_flow(blur(products, window), _DAMPING), window / 3)
 
 
 def unfolded(flow: Tensor) -> Tensor:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, fft
 
-from napari_mcmr.methods.cine.flow import FlowEstimator
 from napari_mcmr.methods.cine.problem import CineProblem, Step
+from napari_mcmr.methods.interface import FlowEstimator
 from napari_mcmr.numerics.filters import blur, paired, power, scaled
-from napari_mcmr.numerics.solver import minimise
-from napari_mcmr.operators.priors import Linear, total_variation
+from napari_mcmr.numerics.solver import Linear, minimise
+from napari_mcmr.operators.priors import total_variation
 from napari_mcmr.operators.warp import Warp
 
 # The weights are those of Laplace priors on changes as a share of the brightness. In units of the noise they

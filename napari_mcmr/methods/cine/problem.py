@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, fft
 
-from napari_mcmr.calibration.prepare import SliceData
 from napari_mcmr.data.errors import InputError
-from napari_mcmr.methods.cine.flow import FlowEstimator, unfolded
+from napari_mcmr.data.slice_data import SliceData
+from napari_mcmr.methods.cine.flow import unfolded
+from napari_mcmr.methods.interface import FlowEstimator
 from napari_mcmr.numerics.filters import power
-from napari_mcmr.numerics.solver import solve
 from napari_mcmr.operators.sense import Sense
 
 
@@ -39,6 +39,7 @@ class CineProblem:
         self.data, self.frames, self.is_cyclic = data, frames, is_cyclic
         self.brightness = max(data.level, 1.0)
         self.sense = Sense(data, frames, torch.as_tensor(is_used, dtype=torch.float32, device=data.device))
+        self.shading = data.shading(data.maps)
         self.right_hand_side = self.sense.right_hand_side()
 
     def time_average(self) -> Tensor:
@@ -47,7 +48,7 @@ class CineProblem:
         readouts["frame"] = 0
         counts = self.sense.density.sum(0)[self.data.column("line") % self.data.grid[1]]
         sense = Sense(replace(self.data, readouts=readouts), 1, self.sense.weights / counts.clamp(min=1))
-        return solve(sense.normal, sense.right_hand_side(), 4, 1e-2).repeat(self.frames, 1, 1, 1)
+        return sense.solve(4, 1e-2).repeat(self.frames, 1, 1, 1)
 
     def coverage(self, density: Tensor) -> Tensor:
         """How densely each line is covered by a sampling [..., phase], once the coils have widened it."""

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from napari_mcmr.methods.cine.flow import gradient_products, least_squares_flow
 from napari_mcmr.operators.warp import resample
 
 STRIDE = 4
+_DAMPING = 4e-4
 
 
 def convolution(inputs: int, outputs: int, size: int = 3) -> nn.Conv2d:
@@ -64,12 +66,10 @@ def gradient_cues(fixed: Tensor, moving: Tensor, flow: Tensor) -> Tensor:
     """[pair, 4, read, phase]: the step in pixels that the gradients suggest, their strength, the misfit."""
     warped = resample(moving, STRIDE * functional.interpolate(flow, scale_factor=STRIDE, mode="bilinear"))
     (down, across), error = torch.gradient((warped + fixed) / 2, dim=(2, 3)), fixed - warped
-    products = [down * down, across * across, down * across, down * error, across * error, error * error]
-    cells = functional.avg_pool2d(torch.cat(products, 1), STRIDE)
-    a, c, b, u, v, misfit = (cells + functional.avg_pool2d(cells, 3, 1, 1)).unbind(1)
-    a, c = a + 4e-4, c + 4e-4
-    step = torch.stack([c * u - b * v, a * v - b * u], 1) / (a * c - b * b)[:, None]
-    return torch.cat([step.clamp(-4, 4), (torch.stack([a + c, misfit + 1e-4], 1) / 5e-3).log() / 2], 1)
+    cells = functional.avg_pool2d(torch.cat([*gradient_products(down, across, error), error**2], 1), STRIDE)
+    pooled = (cells + functional.avg_pool2d(cells, 3, 1, 1)).transpose(0, 1)
+    sizes = torch.stack([pooled[0] + pooled[1] + 2 * _DAMPING, pooled[5] + 1e-4], 1)
+    return torch.cat([least_squares_flow(pooled[:5], _DAMPING).clamp(-4, 4), (sizes / 5e-3).log() / 2], 1)
 
 
 class ConvGru(nn.Module):

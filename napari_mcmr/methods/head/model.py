@@ -7,15 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, fft
 
-from napari_mcmr.calibration.prepare import SliceData
-from napari_mcmr.data.motion import invert
+from napari_mcmr.data.poses import invert
+from napari_mcmr.data.slice_data import SliceData
+from napari_mcmr.methods.head import tuning
 from napari_mcmr.numerics.filters import power
 from napari_mcmr.numerics.fourier import change_grid, fit_centre, to_image, to_kspace
 from napari_mcmr.operators import smooth_maps
 from napari_mcmr.operators.rigid import TAPS, MovingHead, conjugating, move, multiply, real_form
-
-_MARGIN = 6
-"""Samples by which a coarse grid is wider than the data it explains: coils and rotation spread k-space."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +37,8 @@ class Level:
         lines, shots = data.readouts["line"], data.readouts["shot"]
         # Along an axis that is not cropped, every sample is used.
         reach = [
-            size / 2 - _MARGIN if size < full else np.inf for size, full in zip(shape, data.grid, strict=True)
+            size / 2 - tuning.GRID_MARGIN if size < full else np.inf
+            for size, full in zip(shape, data.grid, strict=True)
         ]
         members = [
             np.flatnonzero((shots == shot) & (np.abs(lines) < reach[1])) for shot in range(shots.max() + 1)
@@ -65,12 +64,12 @@ class Level:
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class Unknowns:
     """The unknowns of a slice."""
 
     image: Tensor
     maps: Tensor
-    """Coefficients, as in `rigid.maps`."""
+    """Coefficients, as in `smooth_maps`."""
     poses: np.ndarray
     gains: Tensor
     """[shot]: complex. Even in a still patient, shots differ a little in strength and phase."""
@@ -89,7 +88,7 @@ class State:
             np.ones(shots),
         )
         model = Model(level, state)
-        change = model.map_change(smooth_maps.STIFF)
+        change = model.map_change(tuning.STRONG_DAMPING)
         return replace(state, maps=change.coefficients(change.adjoint(model.from_data(model.measured()))))
 
     def posed(self, level: Level, poses: np.ndarray, weights: np.ndarray) -> Self:
@@ -108,9 +107,9 @@ class Model:
     [shot, echo, coil, read frequency] whose misfit is minimised.
     """
 
-    def __init__(self, level: Level, state: State) -> None:
+    def __init__(self, level: Level, state: Unknowns, head: MovingHead | None = None) -> None:
         self.level, self.state = level, state
-        self.head = MovingHead(level.lines, state.poses, level.shape, level.fov_mm)
+        self.head = head or MovingHead(level.lines, state.poses, level.shape, level.fov_mm)
         self.taps = smooth_maps.taps(state.maps, level.shape[0])
         self.to_coils, self.from_coils = real_form(self.taps), conjugating(real_form(self.taps.mH))
         self.window = level.window * state.gains.new_tensor(state.weights**0.5)[:, None, None, None]
@@ -123,7 +122,7 @@ class Model:
 
     def spread(self, samples: Tensor) -> Tensor:
         """The adjoint of `sample`."""
-        return self.head.adjoint(
+        return self.head.spread(
             multiply(samples[:, block], self.from_coils) for block, *_ in self.head.blocks
         )
 
@@ -142,10 +141,28 @@ class Model:
         residual = self.sample(self.state.image) * self.state.gains[:, None, None] - self.level.samples
         return (power(_transform(residual)) * self.level.window).sum((2, 3)).cpu().double().numpy()
 
-    def map_change(self, stiffness: float) -> smooth_maps.MapChange:
-        values = torch.cat([values for _, values in self.head.neighbourhoods(self.state.image)], 1)
-        return smooth_maps.MapChange(values, power(self.factors).amax(-1), stiffness)
+    def unexplained(self) -> float:
+        """What the weighted misfit leaves beyond the noise, as a share of the signal."""
+        window, weights = self.level.window, self.state.weights
+        noise = window.sum((1, 2, 3)).cpu().numpy() @ weights * self.level.samples.shape[-1]
+        signal = float(power(self.measured()).sum())
+        return float(max(self.line_misfits().sum(1) @ weights - noise, 0) / max(signal - noise, 1e-9)) ** 0.5
+
+    def map_change(self, damping: float) -> smooth_maps.MapChange:
+        return smooth_maps.MapChange(
+            self.head.forward(self.state.image), power(self.factors).amax(-1), damping
+        )
 
 
 def _transform(samples: Tensor) -> Tensor:
     return fft.fft(samples.permute(1, 2, 3, 0), norm="ortho").contiguous()
+
+
+def as_rows(data: Tensor) -> Tensor:
+    """Data as [shot, 1, real numbers]."""
+    return torch.view_as_real(data).flatten(1)[:, None]
+
+
+def changed_gains(gains: Tensor, step: Tensor) -> Tensor:
+    """After a step [shot, 2 or more] in log gain and phase, cut to where it is still linear."""
+    return gains * torch.complex(step[:, 0].clamp(-0.2, 0.2), step[:, 1].clamp(-0.5, 0.5)).exp()

@@ -1,67 +1,54 @@
-"""The penalty on a TSE image. Its weights are set from the noise, and never from the data's scale."""
+"""The priors that the setting `regulariser` names. Weights come from the noise, never the data's scale."""
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, fft
 
-from napari_mcmr.calibration.prepare import SliceData
-from napari_mcmr.data.settings import ImageSettings
+from napari_mcmr.data.settings import REGULARISERS, ImageSettings
+from napari_mcmr.data.slice_data import SliceData
+from napari_mcmr.methods.head import tuning
+from napari_mcmr.methods.interface import named
 from napari_mcmr.numerics.filters import blur, power
+from napari_mcmr.numerics.solver import Linear, Prior
 from napari_mcmr.operators import priors
-from napari_mcmr.operators.priors import Linear, Penalty
-
-TV_WEIGHT = 0.15
-"""In units of the noise. It takes about as much noise out of flat tissue as it leaves in."""
-
-_FAINT_WEIGHT, _MOST_FAINT_WEIGHT = 0.2, 3.0
-_LEAST_DENSITY = 0.2
 
 
-def faintness(data: SliceData, still_image: Tensor) -> Tensor:
+class Regulariser(NamedTuple):
+    prior: Prior
+    spectrum: Tensor | float = 0.0
+    """[read, phase] in FFT order: roughly what the prior weighs each frequency by. It only speeds the
+    solve."""
+
+    def preconditioner(self, density: Tensor) -> Linear:
+        """For samples that cover k-space [read, phase] with this `density`."""
+        return priors.frequency_filter(1 / (self.spectrum + density + tuning.LEAST_DENSITY))
+
+
+def regulariser(settings: ImageSettings, data: SliceData, wiener: Tensor, share: float = 1.0) -> Regulariser:
+    """The one that the settings name, at a `share` of their λ. `wiener` is the slice's `wiener_weights`."""
+    return named(REGULARISERS[settings.regulariser])(data, wiener, share * settings.strength)
+
+
+def tikhonov(data: SliceData, wiener: Tensor, strength: float) -> Regulariser:
+    """The weight is noise over signal power, for tissue of half the brightest."""
+    weight = strength * min(4 / max(data.level, 1) ** 2, 0.1)
+    return Regulariser(priors.tikhonov(weight), weight)
+
+
+def total_variation(data: SliceData, wiener: Tensor, strength: float) -> Regulariser:
+    """With a Wiener filter on the frequencies that hold mostly noise."""
+    weight = strength * tuning.TV_WEIGHT
+    read, phase = (torch.cos(2 * torch.pi * fft.fftfreq(n, device=data.device)) for n in data.grid)
+    prior = priors.added(priors.total_variation(weight, 1.0), priors.frequency_damping(strength * wiener))
+    return Regulariser(prior, strength * wiener + weight / 2 * (2 - read[:, None] - phase))
+
+
+def wiener_weights(data: SliceData, still_image: Tensor) -> Tensor:
     """[read, phase] in FFT order: a weight that is 0 wherever k-space holds more signal than noise.
 
     It is that of a Wiener filter for the slice's own smoothed spectrum, which motion hardly changes.
     """
     spectrum = fft.fftshift(power(fft.fft2(still_image, norm="ortho")))
-    signal = fft.ifftshift(blur(spectrum, min(data.grid) / 64)) - 1 / line_density(data)
-    return (_FAINT_WEIGHT / signal.clamp(min=1e-6) - _FAINT_WEIGHT).clamp(0, _MOST_FAINT_WEIGHT)
-
-
-def line_density(data: SliceData) -> float:
-    """How often the average line was measured, between the first and the last."""
-    return len(data.readouts) / float(np.ptp(data.readouts["line"].astype(int)) + 1)
-
-
-def _filter(weights: Tensor) -> Linear:
-    weights = weights + 0j
-    return lambda image: fft.ifft2(fft.fft2(image).mul_(weights))
-
-
-@dataclass(frozen=True)
-class Regulariser:
-    penalty: Penalty
-    spectrum: Tensor
-    """[read, phase] in FFT order: roughly what the penalty weighs each frequency by."""
-
-    @classmethod
-    def of(cls, data: SliceData, faint: Tensor, settings: ImageSettings) -> Self:
-        """`faint` is the slice's `faintness`."""
-        strength = settings.strength
-        if settings.regulariser == "tikhonov":  # noise over signal power, for tissue of half the brightest
-            weight = strength * min(4 / max(data.level, 1) ** 2, 0.1)
-            return cls(priors.tikhonov(weight), torch.full_like(faint, weight))
-        variation, damp = priors.total_variation(strength * TV_WEIGHT, 1.0), _filter(strength * faint)
-
-        def penalty(around: Tensor) -> Linear:
-            smooth = variation(around)
-            return lambda image: smooth(image).add_(damp(image))
-
-        read, phase = (torch.cos(2 * torch.pi * fft.fftfreq(n, device=data.device)) for n in data.grid)
-        return cls(penalty, strength * (faint + TV_WEIGHT / 2 * (2 - read[:, None] - phase)))
-
-    def preconditioner(self, density: Tensor | float) -> Linear:
-        """For samples that cover k-space [read, phase] with this `density`."""
-        return _filter(1 / (self.spectrum + density + _LEAST_DENSITY))
+    signal = fft.ifftshift(blur(spectrum, min(data.grid) / 64)) - 1 / data.line_density
+    return (tuning.WIENER_WEIGHT * (1 / signal.clamp(min=1e-6) - 1)).clamp(0, tuning.MOST_WIENER_WEIGHT)

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from napari_mcmr.assessment.quality import psnr, ssim
 from napari_mcmr.data.architectures import GraftShape
 from napari_mcmr.data.settings import Settings
-from napari_mcmr.engine.pipeline import Pipeline, slice_order
+from napari_mcmr.engine.engine import Engine
+from napari_mcmr.engine.events import Finished, Request, Working
+from napari_mcmr.engine.schedule import slice_order
 from napari_mcmr.io.formats.weights import load_network
 from napari_mcmr.methods.graft.network import Graft
 from napari_mcmr.numerics.devices import choose_device
+from napari_mcmr.numerics.quality import psnr, ssim
 from napari_mcmr.research.simulate.common import Simulation
 
 METHODS: dict[str, dict[str, Any]] = {
@@ -46,15 +48,14 @@ def evaluate_cine(truth: Simulation, acceleration: float, settings: Settings, de
         reference = truth.image(index)
         for name, changes in METHODS.items():
             own, rounds, steps = settings.replace(**changes), [], 0
-            start, stage = time.perf_counter(), Pipeline(truth.scan).run(index, own, choose_device(device))
-            try:
-                while True:
-                    preview = next(stage)
-                    steps += preview.image is not None
-                    if name == "unrolled" and preview.image and steps % own.image.iterations == 0:
-                        rounds.append(preview.image)  # rendered later, outside the timing
-            except StopIteration as end:
-                seconds, result = time.perf_counter() - start, end.value
+            start = time.perf_counter()
+            for event in Engine(truth.scan).run(Request(own, device), [index]):
+                if isinstance(event, Finished):
+                    seconds, result = time.perf_counter() - start, event.result
+                elif isinstance(event, Working) and event.preview.image and name == "unrolled":
+                    steps += 1
+                    if steps % own.image.iterations == 0:
+                        rounds.append(event.preview.image)  # rendered later, outside the timing
             found = np.abs(result.corrected)
             curve = [psnr(np.abs(image), reference) for image in (result.uncorrected, *(r() for r in rounds))]
             yield Trial(acceleration, name, psnr(found, reference), ssim(found, reference), seconds, curve)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from napari_mcmr.assessment.quality import body_mask, entropy_gain_percent, psnr, ssim
+from napari_mcmr.data.poses import converted
 from napari_mcmr.data.scan import Scan
 from napari_mcmr.data.settings import Settings
-from napari_mcmr.engine.pipeline import correct
+from napari_mcmr.engine.correct import correct
 from napari_mcmr.io.results.report.plots import POSE_COLOURS
+from napari_mcmr.numerics.quality import body_mask, entropy_gain_percent, psnr, ssim
 from napari_mcmr.research.evaluation.truth import score
 from napari_mcmr.research.simulate.common import Simulation
 
@@ -33,17 +34,20 @@ def evaluate_tse(scan: Scan, truth: Simulation | None, settings: Settings, devic
         if part.figures.verdict == "too little signal":
             continue
         before, after = np.abs(part.uncorrected), np.abs(part.corrected)
-        marks = score(truth, index, part) if truth else None
+        marks = score(truth, index, part, result.applied[index]) if truth else None
         mask = body_mask(marks.image if marks else before)
         gain = entropy_gain_percent(before[:, mask], after[:, mask])
         rows.append({"entropy_gain_percent": gain, "slices_improved_percent": 100.0 * (gain > 0)})
-        if truth and marks and part.motion is not None:
+        if truth and marks and marks.poses is not None and part.motion is not None:
             plain = truth.image_in_pose(
                 index, truth.motion[index].poses.mean(0)
             )  # where ghosts leave the head
             rows[-1] |= {"psnr_db": marks.psnr, "psnr_gain_db": marks.psnr - psnr(before, plain)}
             rows[-1] |= {"ssim": marks.ssim, "ssim_gain": marks.ssim - ssim(before, plain)}
-            pair = np.array([marks.poses, part.motion.poses]) / [1, *scan.geometry.spacing_mm]
+            pair = np.array([converted(marks.poses, 3, scan.geometry.frame(index)), part.motion.poses]) / [
+                1,
+                *scan.geometry.spacing_mm,
+            ]
             poses.append(pair - pair.mean(1, keepdims=True))
     figures = {name: float(np.mean([row[name] for row in rows])) for name in (rows[0] if rows else ())}
     return Evaluation(figures | motion_figures(np.concatenate(poses, 1)), np.concatenate(poses, 1))

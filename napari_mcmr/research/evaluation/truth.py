@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_mcmr.assessment.quality import psnr, ssim
-from napari_mcmr.data.motion import compose, invert
+from napari_mcmr.data.motion import Motion
 from napari_mcmr.data.outcome import SliceResult
-from napari_mcmr.methods.head.timeline import typical_pose
+from napari_mcmr.data.poses import compose, converted, invert, typical_pose
+from napari_mcmr.numerics.quality import psnr, ssim
 from napari_mcmr.research.simulate.common import Simulation
 
 
@@ -21,13 +21,14 @@ class Score:
     ssim: float
 
 
-def score(truth: Simulation, index: int, result: SliceResult) -> Score:
+def score(truth: Simulation, index: int, result: SliceResult, applied: Motion | None = None) -> Score:
+    """`applied` is the slice's motion in space, if it had six parameters."""
     image, poses = truth.image(index), None
-    if result.motion is not None:
+    if motion := applied or result.motion:
         true_poses = truth.motion[index].poses
-        offsets = compose(invert(result.motion.poses), true_poses)
-        is_still = result.motion.is_still
-        pose = typical_pose(offsets, result.motion.weights) if is_still else np.median(offsets, 0)
+        found_poses = converted(motion.poses, true_poses.shape[1], truth.scan.geometry.frame(index))
+        offsets = compose(invert(found_poses), true_poses)
+        pose = typical_pose(offsets, motion.weights) if motion.is_still else np.median(offsets, 0)
         image, poses = truth.image_in_pose(index, pose), compose(true_poses, invert(pose))
     found = np.abs(result.corrected)
     return Score(image, poses, psnr(found, image), ssim(found, image))

@@ -103,7 +103,6 @@ def undersample(scan: Scan, recipe: CineRecipe | None = None, mask: np.ndarray |
     from napari_mcmr.calibration.display import render
     from napari_mcmr.calibration.prepare import prepare
     from napari_mcmr.data.settings import CoilSettings
-    from napari_mcmr.numerics.solver import solve
     from napari_mcmr.operators.sense import Sense
 
     if scan.kind != "cine" or not scan.protocol.is_fully_sampled:
@@ -117,15 +116,7 @@ def undersample(scan: Scan, recipe: CineRecipe | None = None, mask: np.ndarray |
 
     def image(index: int) -> np.ndarray:
         data = prepare(scan, index, CoilSettings(), torch.device("cpu"))
-        sense = Sense(data, frames)
-        return np.abs(
-            render(
-                solve(sense.normal, sense.right_hand_side(), 6, 1e-3),
-                data.shading(data.maps),
-                data,
-                scan.geometry,
-            )
-        )
+        return np.abs(render(Sense(data, frames).solve(6), data.shading(data.maps), data, scan.geometry))
 
     sparse = replace(
         scan,

@@ -5,15 +5,15 @@ from scipy import ndimage
 
 from napari_mcmr.research.simulate.physics import coordinates, random_field
 
-_SIZE = 640
 _FOV_MM = 230.0
 _FLUID, _GREY, _WHITE, _FAT, _BONE = 1.0, 0.52, 0.35, 0.72, 0.05
 
 
-def head_slice(height_mm: float, seed: int = 0) -> np.ndarray:
+def head_slice(height_mm: float, seed: int = 0, pixels: int = 640) -> np.ndarray:
     """An axial slice [anterior to posterior, left to right] that fills most of a square field of view."""
-    rng, pixel = np.random.default_rng(seed), _FOV_MM / _SIZE
-    along, across = coordinates((_SIZE, _SIZE), (_FOV_MM, _FOV_MM))
+    rng, pixel = np.random.default_rng(seed), _FOV_MM / pixels
+    fine = pixels / 640
+    along, across = coordinates((pixels, pixels), (_FOV_MM, _FOV_MM))
 
     def field(width_mm: float) -> np.ndarray:
         """A random pattern that changes gradually from slice to slice."""
@@ -47,7 +47,7 @@ def head_slice(height_mm: float, seed: int = 0) -> np.ndarray:
     is_open = (
         (skull < 12.3) | is_sulcus | (has_fissure & ((side < 0.7) | (branches & (side < 9 + 2.5 * field(5)))))
     )
-    inside = ndimage.gaussian_filter(ndimage.distance_transform_edt(~is_open) * pixel, 1.8)
+    inside = ndimage.gaussian_filter(ndimage.distance_transform_edt(~is_open) * pixel, 1.8 * fine)
     cortex = 1 / (1 + np.exp(((inside - 3.4) / 0.45).clip(max=50)))
     brain = _WHITE + (_GREY - _WHITE) * cortex + 0.008 * field(1.2) + 0.008 * field(6)
 
@@ -67,5 +67,5 @@ def head_slice(height_mm: float, seed: int = 0) -> np.ndarray:
         across < 0
     )
     brain = np.where(lesions, 0.75, brain)
-    is_brain = (inside > 0.55) & ~(ndimage.gaussian_filter(is_ventricle * 1.0, 2) > 0.5)
-    return ndimage.gaussian_filter(np.where(is_brain, brain, image), 0.9).astype(np.float32)
+    is_brain = (inside > 0.55) & ~(ndimage.gaussian_filter(is_ventricle * 1.0, 2 * fine) > 0.5)
+    return ndimage.gaussian_filter(np.where(is_brain, brain, image), 0.9 * fine).astype(np.float32)

@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_mcmr.calibration.prepare import SliceData
 from napari_mcmr.data.architectures import GraftShape
 from napari_mcmr.data.scan import READOUT
+from napari_mcmr.data.slice_data import SliceData
 from napari_mcmr.methods.cine.problem import CineProblem
-from napari_mcmr.methods.cine.unrolled import plain_sense, warped_equations, window_offsets
 from napari_mcmr.methods.graft.estimator import GraftFlow
 from napari_mcmr.methods.graft.network import Graft
+from napari_mcmr.methods.graft.unrolled import warped_equations, window_offsets
 from napari_mcmr.numerics.filters import blur, power
 from napari_mcmr.numerics.fourier import to_kspace
-from napari_mcmr.numerics.solver import last, solve
+from napari_mcmr.numerics.solver import solve
 from napari_mcmr.operators.warp import resample
 from napari_mcmr.research.simulate.cine import variable_density_mask
 from napari_mcmr.research.training import augment
@@ -116,7 +116,7 @@ class GraftTask:
         )
         offsets = window_offsets(problem.frames, recipe.window, problem.is_cyclic)
         counts = torch.cat([problem.reaches(offset) for offset in offsets], 1)[..., 0, 0]
-        images = last(plain_sense(problem, 8)).images
+        images = problem.sense.solve(8)
         fade = rng.uniform(0.3, 1) * (rng.random() < recipe.cleaner)
         for number in range(1, recipe.rounds + 1):
             frames = (images + fade * (truth - images))[:, 0].abs() / problem.brightness

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, fft
 
 from napari_mcmr.data.architectures import MosaikShape
-from napari_mcmr.data.motion import compose, invert
+from napari_mcmr.data.poses import compose, invert
 from napari_mcmr.methods.mosaik.lines import Lines
 from napari_mcmr.methods.mosaik.network import Mosaik
 from napari_mcmr.methods.mosaik.physics import undo

@@ -3,10 +3,10 @@
 from pydantic import Field
 
 from napari_mcmr.data.architectures import PAPER_GRAFT, PAPER_MOSAIK, GraftShape, MosaikShape
-from napari_mcmr.data.settings import Stage
+from napari_mcmr.data.settings import Section
 
 
-class Schedule(Stage):
+class Schedule(Section):
     steps: int = Field(6000, ge=1, le=10**9, description="Optimiser steps, over which the rate anneals.")
     learning_rate: float = Field(2e-3, gt=0, le=1, description="The learning rate at the start.")
     weight_decay: float = Field(0.0, ge=0, le=1, description="Decoupled weight decay; at 0, AdamW is Adam.")
@@ -47,7 +47,7 @@ class GraftRecipe(Schedule):
     learn_lambda: bool = Field(False, description="Learn λ of equation 2 too, from the error of each solve.")
 
 
-PRESETS: dict[str, dict[str, tuple[Stage, Schedule]]] = {
+PRESETS: dict[str, dict[str, tuple[Section, Schedule]]] = {
     "mosaik": {
         "small": (MosaikShape(), MosaikRecipe()),
         # 50 epochs of a million examples

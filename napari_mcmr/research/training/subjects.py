@@ -16,7 +16,6 @@ from napari_mcmr.data.settings import CoilSettings, Kind
 from napari_mcmr.io.reader import is_raw_file, read_all
 from napari_mcmr.numerics.filters import bright_level
 from napari_mcmr.numerics.fourier import change_grid, enlarge
-from napari_mcmr.numerics.solver import solve
 from napari_mcmr.operators.sense import Sense
 from napari_mcmr.research.simulate.common import load_images
 from napari_mcmr.research.simulate.head import head_slice
@@ -111,8 +110,7 @@ def _from_scan(subject: str, scan: Scan, kind: Kind, largest: int) -> Iterator[S
     for index in range(scan.geometry.slices):
         data = prepare(scan, index, CoilSettings(virtual_coils=16), torch.device("cpu"))
         if not data.is_blank:
-            sense = Sense(data, scan.protocol.frames)
-            images = solve(sense.normal, sense.right_hand_side(), 6, 1e-3)[:, 0]
+            images = Sense(data, scan.protocol.frames).solve(6)[:, 0]
             maps = torch.tensordot(data.to_channels, enlarge(data.maps[0], _MAP_GRID), 1)
             maps /= maps.norm(dim=0).median()
             yield _source(subject, images, largest, maps=maps, scan=scan, index=index)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napari_mcmr.data.architectures import GraftShape, MosaikShape
-from napari_mcmr.data.settings import Stage
+from napari_mcmr.data.settings import Section
 from napari_mcmr.numerics.devices import choose_device
-from napari_mcmr.numerics.memory import reuse_freed_memory
 from napari_mcmr.research.training.graft import GraftTask
 from napari_mcmr.research.training.loop import Task
 from napari_mcmr.research.training.mosaik import MosaikTask
@@ -14,9 +13,8 @@ from napari_mcmr.research.training.recipes import GraftRecipe, MosaikRecipe
 from napari_mcmr.research.training.subjects import load_sources
 
 
-def make_task(shape: Stage, recipe: Stage, paths: Sequence[Path], device: str) -> Task:
+def make_task(shape: Section, recipe: Section, paths: Sequence[Path], device: str) -> Task:
     """With no `paths`, the examples come from phantoms."""
-    reuse_freed_memory()
     chosen = choose_device(device)
     if isinstance(shape, MosaikShape) and isinstance(recipe, MosaikRecipe):
         largest = max(160, min(3 * max(shape.reach, shape.reads // 2), 640))  # no finer than the simulation

@@ -3,27 +3,26 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from napari_mcmr.assessment.quality import longest_flow
 from napari_mcmr.data.orientation import Upright
-from napari_mcmr.data.outcome import SliceResult
-from napari_mcmr.data.scan import Geometry, Protocol, describe
-from napari_mcmr.data.settings import Settings
+from napari_mcmr.data.scan import describe
+from napari_mcmr.data.trajectory import Movement, Trajectory
 from napari_mcmr.io.results.report import pictures, plots
 from napari_mcmr.io.results.report.templates import render
+from napari_mcmr.io.results.result import Result
+from napari_mcmr.numerics.quality import longest_flow
 
 _MOST_ANIMATED_FRAMES = 60
 
 
-def render_report(
-    geometry: Geometry, protocol: Protocol, settings: Settings, slices: Mapping[int, SliceResult]
-) -> str:
+def render_report(result: Result) -> str:
+    geometry, protocol, settings, slices = result.geometry, result.protocol, result.settings, result.slices
     upright, parts = Upright.of(geometry), [slices[index] for index in sorted(slices)]
     spacing = upright.sizes(geometry.spacing_mm)
     white = pictures.white_level([np.abs(part.corrected[..., ::2, ::2]) for part in parts])
@@ -45,7 +44,10 @@ def render_report(
         facts=describe(geometry, protocol),
         protocol=protocol,
         verdicts=Counter(part.figures.verdict for part in parts).most_common(),
-        plot=_plot(protocol, parts),
+        plot=_plot(result),
+        source=result.motion_source,
+        model=result.motion_model,
+        movements=_movements(result),
         sections=sections,
         edges=upright.edges,
         method=settings.motion.method,
@@ -85,17 +87,28 @@ def _cine_panels(
     }
 
 
-def _plot(protocol: Protocol, parts: list[SliceResult]) -> str | None:
-    if protocol.kind == "cine":
+def _movements(result: Result) -> list[Movement] | None:
+    """None for motion in the plane, whose slices' shots need not form one course."""
+    is_in_space = any(motion.is_in_space for motion in result.applied.values())
+    return result.trajectory.movements(result.geometry) if result.trajectory and is_in_space else None
+
+
+def _plot(result: Result) -> str | None:
+    if result.protocol.kind == "cine":
         figure = Figure((9, 2.4))
         figure.subplots_adjust(0.09, 0.2, 0.99, 0.97)
-        plots.plot_convergence(figure.subplots(), [part.figures.convergence for part in parts])
-    elif protocol.shots > 1:
+        plots.plot_convergence(figure.subplots(), [figures.convergence for figures in result.figures])
+    elif result.protocol.shots > 1:
         figure = Figure((9, 5.6))
-        figure.subplots_adjust(0.08, 0.09, 0.99, 0.99, hspace=0.12)
-        motions = {part.figures.slice: part.motion for part in parts if part.motion is not None}
-        residuals = {part.figures.slice: part.figures.shot_residuals for part in parts}
-        plots.plot_motion(figure.subplots(4, sharex=True), motions, residuals)
+        figure.subplots_adjust(0.08, 0.09, 0.99, 0.96, hspace=0.22)
+        is_in_space = any(motion.is_in_space for motion in result.applied.values())
+        trajectory = (
+            Trajectory.in_space(result.applied, result.geometry)
+            if is_in_space
+            else Trajectory.of(result.applied)
+        )
+        residuals = {figures.slice: figures.shot_residuals for figures in result.figures}
+        plots.plot_motion(figure, trajectory, residuals)
     else:
         return None
     for axis in figure.axes:

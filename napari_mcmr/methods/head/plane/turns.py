@@ -6,7 +6,7 @@ against each other cross, and their magnitudes agree there only at the right ang
 
 import numpy as np
 
-from napari_mcmr.calibration.prepare import SliceData
+from napari_mcmr.data.slice_data import SliceData
 from napari_mcmr.numerics.filters import power
 from napari_mcmr.numerics.fourier import to_kspace
 

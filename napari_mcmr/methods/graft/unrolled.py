@@ -1,30 +1,21 @@
-"""The unrolled reconstruction of Pan et al. (arXiv:2209.03671), and the CG-SENSE that it starts from."""
+"""The unrolled reconstruction of Pan et al. (arXiv:2209.03671)."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from torch import Tensor, fft
 
-from napari_mcmr.methods.cine.flow import FlowEstimator
 from napari_mcmr.methods.cine.problem import CineProblem, Step
-from napari_mcmr.numerics.solver import minimise
-from napari_mcmr.operators.priors import Linear, tikhonov
+from napari_mcmr.methods.interface import FlowEstimator
+from napari_mcmr.numerics.solver import Linear, conjugate_gradients
 from napari_mcmr.operators.warp import Warp
 
 PAPER_LAMBDA = 2.0
 _TABLE_BYTES = 2_500_000_000
 """Warps beyond this are made anew whenever they are needed: all N x N at once would take gigabytes."""
-_LEAST_SAY = 0.02
+_LEAST_FRAME_WEIGHT = 0.02
 _CONVERGED = 0.004
 """Change in one round, as a share of the image, at which the rounds stop. It needs no reference."""
-
-
-def plain_sense(problem: CineProblem, iterations: int) -> Iterator[Step]:
-    """Each frame from its own lines alone."""
-    solver = minimise(
-        problem.sense.normal, problem.right_hand_side, tikhonov(1e-3), iterations, refresh=iterations
-    )
-    return (Step(images, change, done / iterations) for done, (images, change) in enumerate(solver, 1))
 
 
 def window_offsets(frames: int, window: int, is_cyclic: bool) -> list[int]:
@@ -33,9 +24,9 @@ def window_offsets(frames: int, window: int, is_cyclic: bool) -> list[int]:
     return [offset for offset in range(-before, after + 1) if 0 < abs(offset) <= (window or frames)]
 
 
-def _say(offset: int, decay: float) -> float:
+def _frame_weight(offset: int, decay: float) -> float:
     """Far frames keep a little, since they alone hold some lines of what does not move."""
-    return max(decay ** abs(offset), _LEAST_SAY)
+    return max(decay ** abs(offset), _LEAST_FRAME_WEIGHT)
 
 
 def warped_equations(
@@ -43,7 +34,7 @@ def warped_equations(
 ) -> tuple[Linear, Tensor]:
     """The normal equations of the sum over t1 and t2 of |A(t2) U(t1 -> t2) x(t1) - y(t2)|^2.
 
-    Each frame further away has `decay` times the say, since no flow explains far ones well.
+    Each frame further away has `decay` times the weight, since no flow explains far ones well.
     """
     room = _TABLE_BYTES // (128 * problem.right_hand_side[:, 0].numel())
     kept = {offset: Warp(flows[offset]) for offset in list(flows)[:room]}
@@ -52,7 +43,7 @@ def warped_equations(
         return ((offset, kept.get(offset) or Warp(flows[offset])) for offset in flows)
 
     def back(offset: int, warp: Warp, images: Tensor) -> Tensor:
-        return warp.adjoint(images * (_say(offset, decay) * problem.reaches(offset))).roll(offset, 0)
+        return warp.adjoint(images * (_frame_weight(offset, decay) * problem.reaches(offset))).roll(offset, 0)
 
     def normal(images: Tensor) -> Tensor:
         total = problem.sense.normal(images)
@@ -79,10 +70,10 @@ def unrolled(
     """
     offsets = window_offsets(problem.frames, window, problem.is_cyclic)
     tie = strength / (2 * getattr(estimator, "paper_lambda", PAPER_LAMBDA))  # GRAFT can learn it
-    tie *= float(np.mean([_say(offset, decay) for offset in offsets])) ** 2
+    tie *= float(np.mean([_frame_weight(offset, decay) for offset in offsets])) ** 2
     density = problem.sense.density
     shared = density + sum(
-        _say(o, decay) * (density * problem.reaches(o)[:, 0, 0]).roll(o, 0) for o in offsets
+        _frame_weight(o, decay) * (density * problem.reaches(o)[:, 0, 0]).roll(o, 0) for o in offsets
     )
     inverse = 1 / (problem.coverage(shared)[:, None, None] + tie) + 0j
 
@@ -93,7 +84,7 @@ def unrolled(
         flows = problem.flows(estimator, images, offsets)
         normal, right_hand_side = warped_equations(problem, flows, decay)
         residual = right_hand_side - normal(images)
-        solver = minimise(normal, residual, tikhonov(tie), iterations, None, precondition, iterations)
+        solver = conjugate_gradients(normal, residual, iterations, tie, precondition)
         for done, (update, change) in enumerate(solver, 1):
             share = update.norm() / (images + update).norm().clamp(min=1e-20)
             yield Step(images + update, change * share, (number + done / iterations) / rounds, flows[1])

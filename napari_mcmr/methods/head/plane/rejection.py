@@ -2,15 +2,9 @@
 
 import numpy as np
 
+from napari_mcmr.methods.head import tuning
 from napari_mcmr.methods.head.model import Model
 from napari_mcmr.numerics.filters import power
-
-LEAST_WEIGHT = 1e-3
-"""While estimating, a rejected shot keeps this weight, so that its pose is followed and it can return."""
-
-_NEIGHBOURS = 15
-_OUTLYING = 2.0
-_LEAST_MISFIT = 0.06
 
 
 def shot_weights(model: Model) -> np.ndarray:
@@ -22,7 +16,9 @@ def shot_weights(model: Model) -> np.ndarray:
     misfit = model.line_misfits()[is_used] / counts[is_used]
     energy = power(level.samples).sum((0, 3)).cpu().numpy()[is_used] / counts[is_used]
     # Any model error grows with the signal, so a line is compared with its neighbours in k-space.
-    neighbours = np.argsort(np.abs(lines[:, None] - lines), axis=1, kind="stable")[:, :_NEIGHBOURS]
+    neighbours = np.argsort(np.abs(lines[:, None] - lines), axis=1, kind="stable")[
+        :, : tuning.NEIGHBOURING_LINES
+    ]
     usual = np.maximum(np.percentile(misfit[neighbours], 40, axis=1), 1.0)
 
     def by_shot(values: np.ndarray) -> np.ndarray:
@@ -30,5 +26,5 @@ def shot_weights(model: Model) -> np.ndarray:
 
     ratio = np.exp(by_shot(np.log(np.maximum(misfit / usual, 1e-3))))
     share = np.sqrt(by_shot(np.maximum(misfit - usual, 0) / np.maximum(energy, 1.0)))
-    is_bad = (ratio > _OUTLYING) & (share > _LEAST_MISFIT)
-    return np.where(is_bad, np.maximum(ratio**-2.0, LEAST_WEIGHT), 1.0)
+    is_bad = (ratio > tuning.OUTLYING) & (share > tuning.LEAST_BAD_SHARE)
+    return np.where(is_bad, np.maximum(ratio**-2.0, tuning.LEAST_WEIGHT), 1.0)

@@ -1,7 +1,8 @@
 """One Gauss-Newton step in the image, the coil maps, the shots' gains and their poses, all together.
 
 Alternating updates crawl, because the image and the maps absorb part of every pose error. Here the few
-unknowns of each shot are eliminated, which leaves one conjugate-gradient solve for the image and the maps.
+unknowns of each shot are eliminated (the Schur complement),
+which leaves one conjugate-gradient solve for the image and the maps.
 """
 
 from dataclasses import replace
@@ -10,14 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, fft
 
-from napari_mcmr.data.motion import MM_PER_UNIT, compose, invert
-from napari_mcmr.methods.head.model import Model, State
-from napari_mcmr.methods.head.timeline import Prior
+from napari_mcmr.data.poses import MM_PER_UNIT, compose, invert
+from napari_mcmr.methods.head import tuning
+from napari_mcmr.methods.head.model import Model, Unknowns, as_rows, changed_gains
+from napari_mcmr.methods.head.plane.timeline import PosePrior
 from napari_mcmr.numerics.fourier import centred
 from napari_mcmr.numerics.solver import solve
-
-_IMAGE_DAMPING = 1e-3
-_GAIN_SPREAD = 0.05
 
 
 def _pose_derivatives(image: Tensor, fov_mm: tuple[float, float]) -> list[Tensor]:
@@ -30,27 +29,23 @@ def _pose_derivatives(image: Tensor, fov_mm: tuple[float, float]) -> list[Tensor
     return [(along_read * phase - along_phase * read) * (np.pi / 180), -along_read, -along_phase]
 
 
-def _flat(data: Tensor) -> Tensor:
-    """[shot, 1, real numbers]."""
-    return torch.view_as_real(data).flatten(1)[:, None]
-
-
 class _ShotUnknowns:
     """Each shot's change of log gain (2 numbers) and, given a prior, of pose (3), solved in closed form."""
 
-    def __init__(self, model: Model, predicted: Tensor, prior: Prior | None) -> None:
+    def __init__(self, model: Model, predicted: Tensor, prior: PosePrior | None) -> None:
         state = model.state
         columns = [predicted, 1j * predicted]
         pull = -torch.view_as_real(state.gains.log())
-        precision = torch.full_like(pull, _GAIN_SPREAD**-2)
+        precision = torch.full_like(pull, tuning.GAIN_SPREAD**-2)
         if prior is not None:
             changes = _pose_derivatives(state.image, model.level.fov_mm)
             columns += [model.to_data(model.sample(change)) for change in changes]
             pull = torch.cat([pull, pull.new_tensor(compose(invert(state.poses), prior.poses))], 1)
             precision = torch.cat(
-                [precision, pull.new_tensor((MM_PER_UNIT / prior.spread_mm.reshape(len(pull), -1)) ** 2)], 1
+                [precision, pull.new_tensor((MM_PER_UNIT[3] / prior.spread_mm.reshape(len(pull), -1)) ** 2)],
+                1,
             )
-        self.jacobian = torch.cat([_flat(column) for column in columns], 1)
+        self.jacobian = torch.cat([as_rows(column) for column in columns], 1)
         gram = self.jacobian @ self.jacobian.mT
         self.inverse = torch.linalg.inv_ex(
             gram + torch.diag_embed(precision + 1e-5 * gram.diagonal(0, 1, 2))
@@ -58,15 +53,15 @@ class _ShotUnknowns:
         self.prior_pull = (precision * pull)[:, None]
 
     def fit(self, data: Tensor, pull: Tensor | float = 0.0) -> Tensor:
-        return (_flat(data) @ self.jacobian.mT + pull) @ self.inverse
+        return (as_rows(data) @ self.jacobian.mT + pull) @ self.inverse
 
     def unexplained(self, data: Tensor, pull: Tensor | float = 0.0) -> Tensor:
         return data - torch.view_as_complex((self.fit(data, pull) @ self.jacobian).view(*data.shape, 2))
 
 
-def gauss_newton_step(model: Model, prior: Prior | None, iterations: int, stiffness: float) -> State:
+def gauss_newton_step(model: Model, prior: PosePrior | None, iterations: int, damping: float) -> Unknowns:
     """A better state. Without a prior for them, the poses stay as they are."""
-    state, maps = model.state, model.map_change(stiffness)
+    state, maps = model.state, model.map_change(damping)
     predicted = model.to_data(maps.forward(state.maps))
     shots, residual = _ShotUnknowns(model, predicted, prior), model.measured() - predicted
 
@@ -80,7 +75,7 @@ def gauss_newton_step(model: Model, prior: Prior | None, iterations: int, stiffn
     def adjoint(data: Tensor, image: Tensor | float = 0.0, coefficients: Tensor | None = None) -> Tensor:
         """The adjoint of `forward`, plus the damping of the change that gave the data."""
         samples = model.from_data(data)
-        parts = model.spread(samples) + _IMAGE_DAMPING * image, maps.adjoint(samples, coefficients)
+        parts = model.spread(samples) + tuning.IMAGE_DAMPING * image, maps.adjoint(samples, coefficients)
         return torch.cat([part.flatten() for part in parts])
 
     def normal(change: Tensor) -> Tensor:
@@ -95,6 +90,6 @@ def gauss_newton_step(model: Model, prior: Prior | None, iterations: int, stiffn
         state,
         image=state.image + image,
         maps=state.maps + coefficients,
-        gains=state.gains * torch.complex(step[:, 0].clamp(-0.2, 0.2), step[:, 1].clamp(-0.5, 0.5)).exp(),
+        gains=changed_gains(state.gains, step),
         poses=state.poses if prior is None else compose(state.poses, step[:, 2:].cpu().double().numpy()),
     )

@@ -9,18 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from napari_mcmr.data.motion import Motion, compose, displacement_mm, interpolate, invert
-
-_UNKNOWN_MM = 10.0
-_LEAST_SPREAD_MM = 0.02
-_STEADY_MM, _FIXED_MM = 0.3, 1e-4
-_DRIFT_MM_PER_S = 0.01
-_TILT = 0.01
-"""A nod shifts slices by different amounts: this share of the displacement for each mm between them."""
+from napari_mcmr.data.motion import Motion
+from napari_mcmr.data.poses import compose, displacement_mm, interpolate, invert, typical_pose
+from napari_mcmr.methods.head import tuning
 
 
 @dataclass(frozen=True)
-class Prior:
+class PosePrior:
     """What is expected of a slice's poses [shot, 3], and how far off each shot may be."""
 
     poses: np.ndarray
@@ -33,24 +28,24 @@ class Prior:
 
     @classmethod
     def blind(cls, shots: int) -> Self:
-        return cls(np.zeros((shots, 3)), np.full(shots, _UNKNOWN_MM))
+        return cls(np.zeros((shots, 3)), np.full(shots, tuning.UNKNOWN_MM))
 
     @classmethod
     def around(cls, motion: Motion) -> Self:
         """A start that the user gave. It sets the head pose, and binds the shots only loosely."""
-        return cls(motion.poses, np.full(len(motion.poses), _UNKNOWN_MM / 2), motion.weights == 0)
+        return cls(motion.poses, np.full(len(motion.poses), tuning.UNKNOWN_MM / 2), motion.weights == 0)
 
     @classmethod
     def of_rotations(cls, poses: np.ndarray) -> Self:
         """It fixes the rotations, and leaves the shifts free."""
-        return cls(poses, np.tile([_FIXED_MM, _UNKNOWN_MM, _UNKNOWN_MM], (len(poses), 1)))
+        return cls(poses, np.tile([tuning.FIXED_MM, tuning.UNKNOWN_MM, tuning.UNKNOWN_MM], (len(poses), 1)))
 
     def holding(self, poses: np.ndarray) -> Self:
         """The same prior, with its steady shots fixed at `poses`."""
         return replace(
             self,
             poses=np.where(np.reshape(self.is_steady, (-1, 1)), poses, self.poses),
-            spread_mm=np.where(self.is_steady, _FIXED_MM, self.spread_mm),
+            spread_mm=np.where(self.is_steady, tuning.FIXED_MM, self.spread_mm),
         )
 
     def confirms(self, motion: Motion) -> bool:
@@ -62,7 +57,7 @@ class Prior:
 
     @property
     def is_blind(self) -> bool:
-        return bool((self.spread_mm >= _UNKNOWN_MM).all())
+        return bool((self.spread_mm >= tuning.UNKNOWN_MM).all())
 
 
 @dataclass
@@ -70,9 +65,9 @@ class Timeline:
     slices: dict[float, Motion]
     """The motion of every slice that is trusted, by its height in mm."""
 
-    def predict(self, height_mm: float, times: np.ndarray) -> Prior:
+    def predict(self, height_mm: float, times: np.ndarray) -> PosePrior:
         if not self.slices:
-            return Prior.blind(len(times))
+            return PosePrior.blind(len(times))
         rows = np.vstack(
             [
                 np.column_stack([motion.times, np.full(len(motion.times), height), motion.poses])[
@@ -87,18 +82,14 @@ class Timeline:
         poses = interpolate(times, rows[:, 0], rows[:, 2:])
         step = displacement_mm(neighbours[1, :, 2:] - neighbours[0, :, 2:])
         wait = np.abs(neighbours[..., 0] - times).max(0)
-        tilt = _TILT * np.abs(neighbours[..., 1] - height_mm).max(0) * displacement_mm(poses)
-        spread = _LEAST_SPREAD_MM + step + _DRIFT_MM_PER_S * wait
-        return Prior(poses, np.minimum(spread + tilt, _UNKNOWN_MM / 2), is_steady=spread < _STEADY_MM)
+        tilt = tuning.TILT_A_MM * np.abs(neighbours[..., 1] - height_mm).max(0) * displacement_mm(poses)
+        spread = tuning.LEAST_SPREAD_MM + step + tuning.DRIFT_MM_A_SECOND * wait
+        return PosePrior(
+            poses, np.minimum(spread + tilt, tuning.UNKNOWN_MM / 2), is_steady=spread < tuning.STEADY_MM
+        )
 
 
-def typical_pose(poses: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The pose that is closest to all the others."""
-    distances = np.sqrt(displacement_mm(poses[:, None] - poses)) @ weights
-    return poses[np.argmin(np.where(weights > 0, distances, np.inf))]
-
-
-def align(poses: np.ndarray, weights: np.ndarray, prior: Prior) -> np.ndarray:
+def align(poses: np.ndarray, weights: np.ndarray, prior: PosePrior) -> np.ndarray:
     """The same motion, counted from the timeline's head pose. The data leave that choice open."""
     if prior.is_blind:
         return compose(poses, invert(np.average(poses, 0, weights)))

@@ -1,0 +1,101 @@
+"""What has been computed for a scan: its results, their pictures, and the snapshots kept for comparison."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from napari_mcmr.app.workbench.snapshots import Snapshot, export_table, name_of
+from napari_mcmr.app.workbench.stacks import Stacks
+from napari_mcmr.data.errors import InputError
+from napari_mcmr.data.outcome import SliceResult
+from napari_mcmr.research.evaluation.truth import Score
+
+if TYPE_CHECKING:
+    from napari_mcmr.app.workbench.model import Workbench
+
+
+class Sweep(NamedTuple):
+    slice: int
+    strengths: Sequence[float]
+    images: np.ndarray
+    """Magnitudes [λ, frame, read, phase]."""
+
+
+class Gallery:
+    def __init__(self, bench: "Workbench") -> None:
+        self.bench, self.stacks = bench, Stacks(bench.document.geometry, bench.document.protocol.frames)
+        self.results: dict[int, SliceResult] = {}
+        self.recipes: dict[int, object] = {}
+        """What each result was made from."""
+        self.scores: dict[int, Score] = {}
+        self.kept: dict[str, Snapshot] = {}
+        self.sweep: Sweep | None = None
+
+    def is_current(self, index: int) -> bool:
+        return self.recipes.get(index) == self.bench.inputs.recipe(index)
+
+    def take_uncorrected(self, index: int, image: np.ndarray) -> None:
+        self.stacks.show("uncorrected", index, image)
+        self.bench.announce("images")
+
+    def take_preview(self, index: int, image: np.ndarray) -> None:
+        self.stacks.preview(index, image)
+        self.bench.announce("images")
+
+    def drop_previews(self) -> None:
+        for index in self.stacks.take_previewed():
+            self.stacks.show(
+                "corrected", index, self.results[index].corrected if index in self.results else None
+            )
+            self.bench.announce("images")
+
+    def take_result(self, index: int, result: SliceResult, recipe: object, marks: Score | None) -> None:
+        self.results[index], self.recipes[index] = result, recipe
+        self.stacks.show("uncorrected", index, result.uncorrected)
+        self.stacks.show("corrected", index, result.corrected)
+        self.stacks.settle_white(index)
+        if marks:
+            if not self.scores:
+                self.bench.announce("stacks")
+            self.scores[index] = marks
+            self.stacks.show("truth", index, marks.image)
+        self.bench.announce("images", "results", "motion")
+
+    def take_sweep(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+        self.bench.announce("sweep")
+
+    def clear(self) -> None:
+        self.sweep = None
+        for held in (self.results, self.scores, self.stacks.arrays):
+            held.clear()
+
+    def _present(self) -> dict[int, SliceResult]:
+        """Only slices that are up to date, so that the name of the settings is true of them all."""
+        if not self.is_current(self.bench.slice):
+            raise InputError("This slice is not up to date; press Correct, or wait for it.")
+        return {index: part for index, part in self.results.items() if self.is_current(index)}
+
+    def keep_snapshot(self) -> str:
+        bench, results = self.bench, self._present()
+        name = self.stacks.keep(name_of(bench.settings), {n: part.corrected for n, part in results.items()})
+        self.kept[name] = Snapshot.of(results, self.scores, bench.motions())
+        bench.announce("stacks")
+        if len(results) < (slices := bench.document.geometry.slices):
+            bench.messages.append(f"Kept {len(results)} of {slices} slices; press Correct first to keep all.")
+        return name
+
+    def compared(self) -> dict[str, Snapshot]:
+        """The snapshots and then, unless it is one of them, the present result."""
+        present = Snapshot.of(self._present(), self.scores, self.bench.motions())
+        return self.kept | ({} if present in self.kept.values() else {"corrected": present})
+
+    def title(self, name: str) -> str:
+        """What a stack is called in an export."""
+        return f"{name}: {name_of(self.bench.settings)}" if name == "corrected" else name
+
+    def export_figures(self, path: Path) -> None:
+        export_table(path, {self.title(name): snapshot for name, snapshot in self.compared().items()})
+        self.bench.messages.append(f"Wrote {path.name}.")

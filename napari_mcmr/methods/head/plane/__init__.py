@@ -1,0 +1,1 @@
+"""Motion in each slice's own plane: three numbers for each shot."""

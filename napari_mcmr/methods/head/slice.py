@@ -1,0 +1,28 @@
+"""What every TSE method works out once for a slice."""
+
+from functools import cached_property
+
+from torch import Tensor
+
+from napari_mcmr.data.slice_data import SliceData
+from napari_mcmr.methods.head.regulariser import wiener_weights
+from napari_mcmr.methods.interface import Loaded
+from napari_mcmr.operators.sense import first_image
+
+
+class HeadSlice:
+    def __init__(self, data: SliceData) -> None:
+        self.data = data
+
+    @classmethod
+    def of(cls, loaded: Loaded) -> "HeadSlice":
+        return loaded.cached("head", None, lambda: cls(loaded.data))
+
+    @cached_property
+    def still_image(self) -> Tensor:
+        """[read, phase]: plain SENSE with the ESPIRiT maps, from which everything else starts."""
+        return first_image(self.data)
+
+    @cached_property
+    def wiener(self) -> Tensor:
+        return wiener_weights(self.data, self.still_image)

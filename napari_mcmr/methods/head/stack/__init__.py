@@ -1,0 +1,1 @@
+"""Motion in six parameters: one volume and one trajectory for a stack of slices."""

@@ -1,0 +1,217 @@
+"""Gauss-Newton steps in the volume, every slice's maps and every shot's gain and pose, all together.
+
+They use the centre of k-space alone. The shots' unknowns are eliminated, which leaves one conjugate-gradient
+solve for the volume and the maps.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_mcmr.data.motion import Motion
+from napari_mcmr.data.outcome import Preview, Steps
+from napari_mcmr.data.poses import compose, displacement_mm, interpolate, invert, typical_pose
+from napari_mcmr.methods.head import tuning
+from napari_mcmr.methods.head.model import Level, Model, Unknowns, changed_gains
+from napari_mcmr.methods.head.slice import HeadSlice
+from napari_mcmr.methods.head.stack.layout import Stack
+from napari_mcmr.methods.head.stack.linearised import Linearised
+from napari_mcmr.methods.head.stack.shots import ShotEquations
+from napari_mcmr.methods.interface import Workspace
+from napari_mcmr.numerics.fourier import change_grid
+from napari_mcmr.numerics.solver import conjugate_gradients, last
+from napari_mcmr.operators.priors import across_layers
+from napari_mcmr.operators.rigid import NoddingHead, move
+from napari_mcmr.operators.slice_profile import combine
+
+
+class StackFit:
+    """From a `start` in the patient's axes. Shots with the weight 0 there stay rejected."""
+
+    levels: dict[int, Level]
+    unknowns: dict[int, Unknowns]
+    """Each slice's maps and gains."""
+    volume: Tensor
+    """[layer, read, phase], on the present level's grid."""
+
+    def __init__(
+        self, workspace: Workspace, stack: Stack, start: Mapping[int, Motion], may_reject: bool = False
+    ) -> None:
+        self.workspace, self.stack, self.may_reject = workspace, stack, may_reject
+        self.poses, self.weights = stack.poses(start), stack.weights(start)
+        self.most_weight, self.misfits = self.weights, np.ones(len(self.weights))
+        self.heads: dict[int, HeadSlice] = {}
+
+    def estimate(self) -> Steps[None]:
+        """Fit the poses, on ever larger parts of k-space."""
+        yield from self._load()
+        shots, done = self.stack.scan.protocol.shots, 0
+        for number, this in enumerate(tuning.STACK_PASSES):
+            self._take_level(this.shape(shots), tuning.STACK_COILS, is_first=number == 0)
+            self._step(this.tie, None, tuning.OPENING_ITERATIONS, is_rough=number == 0)
+            for step in range(this.most_steps):
+                before = self.poses
+                self._step(this.tie, this.map_damping, this.iterations, True, number == 0 and step < 3)
+                done += 1
+                share = done / sum(own.most_steps for own in tuning.STACK_PASSES)
+                yield Preview("Estimating motion in six parameters", share, motion=self.motions())
+                change = displacement_mm(self.poses - before - (self.poses - before).mean(0))
+                if step and np.sqrt(np.mean(change**2)) < this.tolerance_mm:
+                    break
+
+    def refit_maps(self) -> Steps[None]:
+        """Fit the maps and the gains to the given poses."""
+        yield from self._load()
+        shape = tuning.STACK_PASSES[-1].shape(self.stack.scan.protocol.shots)
+        self._take_level(shape, None, is_first=True)
+        self._step(tuning.REFIT_TIE, None, tuning.OPENING_ITERATIONS, is_rough=True)
+        for number, (iterations, damping) in enumerate(tuning.STACK_MAP_FITS, 1):
+            self._step(tuning.REFIT_TIE, damping, iterations)
+            yield Preview("Fitting coil maps", 0.3 * number / len(tuning.STACK_MAP_FITS))
+
+    def motions(self) -> dict[int, Motion]:
+        """In the patient's axes, and counted from the pose in which the head spent most time."""
+        poses, is_kept, times = self.poses.copy(), self.weights > 0, self.stack.times
+        poses[~is_kept] = interpolate(times[~is_kept], times[is_kept], poses[is_kept])
+        return self.stack.motions(compose(poses, invert(typical_pose(poses, self.weights))), self.weights)
+
+    def unexplained(self, index: int) -> float:
+        """As `Estimate.unexplained`, for one slice."""
+        return self._model(index)[0].unexplained()
+
+    def _load(self) -> Steps[None]:
+        def load(index: int) -> HeadSlice:
+            head = HeadSlice.of(self.workspace.load(index))
+            _ = head.still_image  # while the cores are shared out
+            return head
+
+        slices = self.stack.slices
+        for first in range(0, len(slices), 8):  # in parts, so that it can be cancelled
+            part = slices[first : first + 8]
+            self.heads |= zip(part, self.workspace.map(load, part), strict=True)
+            yield Preview("Reading", 0.0)
+
+    def _take_level(self, shape: tuple[int, int], coils: int | None, is_first: bool) -> None:
+        def level(index: int) -> Level:
+            data = self.heads[index].data
+            return Level.of(replace(data, samples=data.samples[:, :coils]), shape)
+
+        def still(index: int) -> Unknowns:
+            """The maps take all of the phase, so that neighbouring slices' images agree."""
+            return Unknowns.still(self.levels[index], self.heads[index].still_image.abs() + 0j)
+
+        stack = self.stack
+        self.levels = dict(zip(stack.slices, self.workspace.map(level, stack.slices), strict=True))
+        if not is_first:
+            self.volume = change_grid(self.volume, self.levels[stack.slices[0]].shape)
+            return
+        self.unknowns = dict(zip(stack.slices, self.workspace.map(still, stack.slices), strict=True))
+        # Each image shows its slice in that slice's mean pose.
+        means = [stack.placements(index, self.poses[own].mean(0)) for index, own in stack.rows.items()]
+        fov = self.levels[stack.slices[0]].fov_mm
+        images = [
+            move(own.image, invert(mean[:3]), fov)
+            for own, mean in zip(self.unknowns.values(), means, strict=True)
+        ]
+        blend, ties = stack.layers.blend(np.array(means)[:, 3]), np.diff(np.eye(len(stack.layers)), axis=0)
+        spread = np.linalg.solve(blend.T @ blend + tuning.STACK_PASSES[0].tie * ties.T @ ties, blend.T)
+        self.volume = combine(images[0].real.new_tensor(spread), torch.stack(images))
+
+    def _model(self, index: int) -> tuple[Model, NoddingHead]:
+        level, own = self.levels[index], self.stack.rows[index]
+        placements = self.stack.placements(index, self.poses[own])
+        head = NoddingHead(level.lines, placements, level.shape, level.fov_mm, self.stack.layers)
+        weights = np.maximum(self.weights[own], tuning.LEAST_WEIGHT)
+        state = replace(self.unknowns[index], image=self.volume[head.excitation.near], weights=weights)
+        return Model(level, state, head), head
+
+    def _step(
+        self,
+        tie: float,
+        map_damping: float | None,
+        iterations: int,
+        with_poses: bool = False,
+        is_rough: bool = False,
+    ) -> None:
+        """`tie` holds the layers together. `is_rough` smooths the priors, for a start that is far off."""
+        stack, volume, each = self.stack, self.volume, self.workspace.map
+        terms = each(lambda index: Linearised(*self._model(index), map_damping, with_poses), stack.slices)
+        grams = torch.cat(each(lambda term: term.jacobian @ term.jacobian.mT, terms))
+        gains = torch.cat([own.gains for own in self.unknowns.values()])
+        shots = ShotEquations(
+            grams.cpu().double().numpy(),
+            stack.times,
+            torch.view_as_real(gains.log()).cpu().numpy(),
+            self.poses if with_poses else None,
+            self.weights,
+            tuning.ROUGH_REST_MM if is_rough else tuning.REST_MM,
+        )
+        head = self.heads[stack.slices[0]].data
+        level = max(np.median([own.data.level for own in self.heads.values()]), 1.0)
+        brightness = level * np.sqrt(np.prod(head.grid) / volume[0].numel())
+        prior = across_layers(tie, tuning.LAYER_EDGE * (1 + is_rough) * brightness)(volume)
+        maps = self.unknowns[stack.slices[0]].maps.flatten(0, 1)
+        no_change = maps.new_zeros(len(terms), *maps.shape)
+
+        def split(change: Tensor) -> tuple[Tensor, Tensor]:
+            return change[: volume.numel()].view_as(volume), change[volume.numel() :].view_as(no_change)
+
+        def fit_shots(projections: Sequence[Tensor], with_priors: bool) -> list[Tensor]:
+            step = grams.new_tensor(shots.solve(torch.cat(list(projections)).cpu().numpy(), with_priors))
+            return [step[own] for own in stack.rows.values()]
+
+        def forward(change: Tensor, n: int) -> tuple[Tensor, Tensor]:
+            layers, whitened = split(change)
+            return (data := terms[n].forward(layers, whitened[n])), terms[n].project(data)
+
+        def adjoint(
+            data: Sequence[Tensor], steps: Sequence[Tensor], total: Tensor, whitened: Tensor
+        ) -> Tensor:
+            parts = each(
+                lambda n: terms[n].adjoint(terms[n].without(data[n], steps[n]), whitened[n]), numbers
+            )
+            for term, (layers, _) in zip(terms, parts, strict=True):
+                total[term.near] += layers
+            return torch.cat([total.flatten(), *(own.flatten() for _, own in parts)])
+
+        def normal(change: Tensor) -> Tensor:
+            data, projections = zip(*each(partial(forward, change), numbers), strict=True)
+            layers, whitened = split(change)
+            damped = prior(layers).add_(layers, alpha=tuning.VOLUME_DAMPING)
+            return adjoint(data, fit_shots(projections, False), damped, whitened)
+
+        def precondition(residual: Tensor) -> Tensor:
+            """A slice is spread over two layers, so the volume's equations are half as strong as the
+            maps'."""
+            return torch.cat([2 * residual[: volume.numel()], residual[volume.numel() :]])
+
+        numbers, residuals = range(len(terms)), [term.residual for term in terms]
+        projections = [term.project(term.residual) for term in terms]
+        pull = adjoint(residuals, fit_shots(projections, True), -prior(volume), no_change)
+        change = last(conjugate_gradients(normal, pull, iterations, 0.0, precondition)).solution
+
+        explained = each(partial(forward, change), numbers)
+        steps = fit_shots(
+            [whole - part for whole, (_, part) in zip(projections, explained, strict=True)], True
+        )
+        layers, whitened = split(change)
+        self.volume, misfits = volume + layers, []
+        for n, (index, term) in enumerate(zip(stack.slices, terms, strict=True)):
+            own = self.unknowns[index]
+            maps = own.maps + term.maps.coefficients(whitened[n]) if term.maps else own.maps
+            self.unknowns[index] = replace(own, maps=maps, gains=changed_gains(own.gains, steps[n]))
+            misfits.append(term.misfits(term.without(term.residual - explained[n][0], steps[n])))
+        if with_poses:
+            self.poses = compose(self.poses, torch.cat(steps)[:, 2:].cpu().double().numpy())
+            if self.may_reject:
+                self._reweigh(torch.cat(misfits).cpu().double().numpy())
+
+    def _reweigh(self, misfits: np.ndarray) -> None:
+        """A shot counts by the inverse of its misfit: spin history spoils the one after a jerk."""
+        allowed = tuning.ORDINARY_MISFIT * max(float(np.nanmedian(misfits)), tuning.LEAST_MISFIT)
+        weights = allowed / np.fmax(misfits, allowed)
+        self.weights = np.minimum(weights.clip(tuning.LEAST_STACK_WEIGHT), self.most_weight)
