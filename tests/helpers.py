@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from napari_mcmr import Scan, correct, read
+from napari_mcmr import Scan, Settings, correct, read
 from napari_mcmr.data.poses import compose, invert
 
 CPU = torch.device("cpu")
@@ -25,7 +25,9 @@ def scaled_difference(found, expected):
 def plain(source, **settings):
     """The magnitude [read, phase, slice] of a file or scan, with no motion model and next to no penalty."""
     scan = source if isinstance(source, Scan) else read(source, **settings)
-    return correct(scan, method="sense", regulariser="tikhonov", iterations=25, device="cpu").corrected
+    return correct(
+        scan, Settings().replace(method="sense", regulariser="tikhonov", iterations=25), device="cpu"
+    ).corrected
 
 
 def pose_error(found, true):

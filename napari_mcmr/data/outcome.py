@@ -1,7 +1,8 @@
 """What the methods hand on: previews while they run, and a slice's result when they end."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -39,6 +40,17 @@ class Preview:
 T = TypeVar("T")
 Steps = Generator[Preview, None, T]
 """A long computation, which gives a T in the end."""
+
+
+def rescaled(steps: Steps[T], start: float, end: float) -> Steps[T]:
+    """The same computation as a part of a larger one, whose progress it takes from `start` to `end`."""
+    with closing(steps):
+        while True:
+            try:
+                preview = next(steps)
+            except StopIteration as stop:
+                return stop.value
+            yield replace(preview, fraction=start + (end - start) * preview.fraction)
 
 
 @dataclass(frozen=True)

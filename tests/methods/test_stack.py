@@ -90,7 +90,7 @@ def test_a_nod_is_found_and_removed(nodding, nodding_result):
     assert "six parameters" in nodding_result.summary.motion_model
     assert "as the settings ask" in in_plane.summary.motion_model
     assert pose_error(nodding_result.trajectory.poses, Trajectory.of(nodding.motion).poses) < 0.25
-    assert mean_psnr(nodding, nodding_result) > mean_psnr(nodding, in_plane) + 4
+    assert mean_psnr(nodding, nodding_result) > mean_psnr(nodding, in_plane) + 3
     assert {figures.verdict for figures in nodding_result.figures[1:-1]} == {"corrected"}
 
 

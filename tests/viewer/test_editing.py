@@ -4,9 +4,10 @@ from PIL import Image
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 
-from napari_mcmr import Result, correct, read
+from napari_mcmr import Result, Trajectory, correct, read
+from napari_mcmr.io.locations import remember
 
-from helpers import difference
+from helpers import difference, pose_error
 
 
 def motion(user):
@@ -180,3 +181,44 @@ def test_a_comparison_is_exported_as_png_and_gif(at_heart, tmp_path, pick):
         with Image.open(tmp_path / f"heart.{ending}") as picture:
             assert getattr(picture, "n_frames", 1) == frames
             assert picture.width / picture.height == pytest.approx(2 * 340 / 280, rel=0.02)
+
+
+def test_six_parameters_are_plotted_edited_filtered_and_saved(
+    user, nodding_result, nodding_file, tmp_path, pick, mcmr
+):
+    nodding_result.save(tmp_path / "start")
+    remember(nodding_result.fingerprint, nodding_file)
+    bench, plot = user.open(tmp_path / "start").bench, user.find("motion")
+    start, image = dict(bench.motions()), user.layers["corrected"].data.copy()
+    QTest.qWait(200)  # the dock takes its size
+    plot.redraw()
+    assert [[text.get_text() for text in axis.texts] for axis in plot.axes] == [
+        ["Nod", "Tilt", "Shake"],
+        ["Left", "Back", "Up"],
+        [],
+    ]
+    assert "six parameters" in user.find("scores").text()
+
+    time, nod = start[3].times[4], start[3].poses[4, 3]
+    user.drag_in_plot(0, (time, nod), (time, nod + 1))
+    assert bench.motions()[3].poses - start[3].poses == pytest.approx(
+        np.outer(np.arange(6) == 4, np.eye(6)[3]), abs=0.1
+    )
+    assert difference(user.layers["corrected"].data, image) > 0.002
+    before = Trajectory.of(start)
+    user.click("Hold", settle=False)  # the shot before it is another slice's
+    assert bench.motions()[3].poses[4] == pytest.approx(before.poses[before.keys.index((3, 4)) - 1], abs=1e-4)
+    user.click("Reference", settle=False).type("Up", 0.5, settle=False)
+    assert bench.motions()[3].poses[4] == pytest.approx([0, 0, 0.5, 0, 0, 0], abs=1e-3)
+    for _ in range(4):
+        user.click("Undo", settle=False)
+    assert bench.motions() == start
+
+    folder = pick(tmp_path / "edited")
+    user.click("Reject", settle=False).type("flatten", 0.2, settle=False).bench.save(folder)
+    assert user.settle().open(folder).bench.state == bench.state
+    assert Result.load(folder).summary.motion_source == "edited"
+    mcmr("correct", nodding_file, "-o", tmp_path / "again", "--motion", folder / "trajectory.csv")
+    assert difference(Result.load(tmp_path / "again").corrected, Result.load(folder).corrected) < 1e-3
+    user.click("Re-estimate")
+    assert pose_error(Trajectory.of(user.bench.motions()).poses, before.poses) < 0.2

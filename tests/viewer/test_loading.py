@@ -16,7 +16,7 @@ from raw_files import RawFile, kspace, phantom, tse_readouts
 def test_the_reader_gives_one_real_slice_and_declines_other_files(head_file, tmp_path):
     ((data, options, _),) = get_reader(str(head_file))(str(head_file))
     assert data.shape == (96, 80)
-    assert options["metadata"]["mcmr"].stacks.loaded == {1}
+    assert options["metadata"]["mcmr"].gallery.stacks.loaded == {1}
     with h5py.File(tmp_path / "other.h5", "w") as file:
         file["weather"] = [1, 2]
     np.save(tmp_path / "picture.npy", np.ones((9, 9)))
@@ -54,7 +54,8 @@ def test_a_cine_plays_at_its_own_rate_and_gives_the_setting_back(user, heart_fil
     before = get_settings().application.playback_fps
     user.open(heart_file)
     assert (user.viewer.dims.axis_labels[0], user.viewer.dims.nsteps[0]) == ("frame", 8)
-    assert get_settings().application.playback_fps == 9
+    assert get_settings().application.playback_fps == 10  # the user's preference
+    assert user.viewer.window._qt_viewer.dims.slider_widgets[0].fps == 9
     user.open(head_file)
     assert (user.viewer.dims.ndim, len(user.layers)) == (3, 2)
     assert get_settings().application.playback_fps == before

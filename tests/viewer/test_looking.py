@@ -94,7 +94,7 @@ def test_the_motion_is_plotted_against_time_or_line_in_the_viewers_theme(at_head
     assert plot.lines[0]["own"].get_ydata() == pytest.approx(head_result.motion[1].poses[:, 0], abs=1e-3)
     assert len(plot.lines[0]["others"].get_xdata()) == 16
     at_head.choose("against", "Phase-encode line")
-    assert plot.lines[3]["own"].get_xdata().tolist() == list(range(-40, 40))
+    assert plot.lines[6]["own"].get_xdata().tolist() == list(range(-40, 40))
     dark = plot.figure.get_facecolor()
     at_head.viewer.theme = "light"
     at_head.wait_for(lambda: plot.figure.get_facecolor()[0] > dark[0] + 0.5, 5)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from napari_mcmr.data.errors import InputError
 from napari_mcmr.data.motion import Motion
-from napari_mcmr.data.outcome import Estimate, Solution, Steps
-from napari_mcmr.data.trajectory import in_kind
+from napari_mcmr.data.outcome import Estimate, Solution, Steps, rescaled
+from napari_mcmr.data.trajectory import Trajectory
 from napari_mcmr.methods.head import tuning
 from napari_mcmr.methods.head.plane.method import InPlane
 from napari_mcmr.methods.head.plane.timeline import PosePrior, align
@@ -31,7 +31,7 @@ class Joint(InPlane):
         return Stack(self.scan, sorted(slices), self.settings.motion.slice_profile)
 
     def survey(self, order: Sequence[int]) -> Steps[dict[int, Estimate]]:
-        """Chooses the motion model. The first slices' fits in the plane tell whether more is worth trying."""
+        """Chooses the motion model, and fits the whole stack if it is six parameters."""
         model = self.settings.motion.motion_model
         if model == "through-plane" and self.scan.stack_obstacle:
             raise InputError(f"Motion through the plane cannot be found, since {self.scan.stack_obstacle}.")
@@ -45,29 +45,41 @@ class Joint(InPlane):
             self._stack(with_neighbours(order, range(self.scan.geometry.slices))),
             dict[int, Estimate](),
         )
-        is_needed = model == "through-plane" or len(stack.concatenations) > 1
-        for wave in self.waves(order)[:2]:
+        middle = sorted(with_neighbours(order[:1], stack.slices), key=lambda own: (abs(own - order[0]), own))
+        for wave in self.waves(middle):
             probes |= yield from self.workspace.together({n: self.estimate(n, dict(probes)) for n in wave})
             unexplained = max(probe.unexplained for probe in probes.values())
-            if is_needed or unexplained > tuning.WORTH_A_STACK:
+            if (
+                model == "through-plane"
+                or len(stack.concatenations) > 1
+                or unexplained > tuning.WORTH_A_STACK
+            ):
                 break
         else:
-            return probes
-        fit = StackFit(self.workspace, stack, self._large_motion(stack, probes), self.settings.motion.reject)
-        yield from fit.estimate()
-        is_worse = fit.unexplained(order[0]) > tuning.CLEARLY_WORSE * unexplained + tuning.WORTH_A_STACK
+            # The image and the maps can absorb a nod, so a good fit in the plane proves nothing yet.
+            trial = self._fit(self._stack(middle), probes, from_rest=False)
+            yield from rescaled(trial.estimate(tuning.TRIAL_PASS), 0.0, 0.1)
+            if not trial.stack.needs_six(trial.poses, trial.weights):
+                return probes
+        is_small = probes[order[0]].motion.extent_mm < tuning.STACK_REACH_MM
+        yield from (fit := self._fit(stack, probes, from_rest=is_small)).estimate(*tuning.STACK_PASSES)
+        is_worse = fit.unexplained(order[0]) > tuning.CLEARLY_WORSE * unexplained + tuning.PROFILE_ERROR
         if model == "auto" and (is_worse or not stack.needs_six(fit.poses, fit.weights)):
             return probes
         return {index: Estimate(motion, is_trusted=True) for index, motion in fit.motions().items()}
 
-    def _large_motion(self, stack: Stack, probes: Mapping[int, Estimate]) -> dict[int, Motion]:
-        """A start for the stack: from rest, unless the first slice moved further than its fit can reach."""
-        index, first = next(iter(probes.items()))
-        is_large = first.is_trusted and first.motion.extent_mm > tuning.STACK_REACH_MM
-        seen = in_kind(first.motion, 6, self.scan.geometry, index)
-        times = {own: self.scan.shot_times(own) for own in stack.slices}
-        nearest = {own: np.abs(at[:, None] - seen.times).argmin(1) for own, at in times.items()}
-        return {own: Motion.of_poses(at, seen.poses[nearest[own]] * is_large) for own, at in times.items()}
+    def _fit(self, stack: Stack, probes: Mapping[int, Estimate], from_rest: bool) -> StackFit:
+        """It starts from rest, or gives each shot the pose that the `probes` saw nearest in time."""
+        seen = Trajectory.in_space(
+            {index: probe.motion for index, probe in probes.items()}, self.scan.geometry
+        )
+        start = {
+            index: Motion.of_poses(
+                times, seen.poses[np.abs(times[:, None] - seen.times).argmin(1)] * (not from_rest)
+            )
+            for index, times in stack.starts.items()
+        }
+        return StackFit(self.workspace, stack, start, self.settings.motion.reject)
 
     def refine(self, index: int, motions: Mapping[int, Motion]) -> Steps[dict[int, Motion]]:
         if not motions[index].is_in_space:
@@ -75,7 +87,7 @@ class Joint(InPlane):
         stack = self._stack([own for own in motions if motions[own].is_in_space])
         ruled_out = {own: replace(motions[own], weights=motions[own].weights > 0) for own in stack.slices}
         fit = StackFit(self.workspace, stack, ruled_out, self.settings.motion.reject)
-        yield from fit.estimate()
+        yield from fit.estimate(*tuning.STACK_PASSES)
         return fit.motions()
 
     def block(self, index: int, motions: Mapping[int, Motion]) -> Sequence[int]:

@@ -120,14 +120,17 @@ LEAST_DENSITY = 0.2
 
 # Choosing six parameters
 
-WORTH_A_STACK = 0.01
-"""Share of the signal that a fit in the plane must leave unexplained before six parameters are tried."""
-CLEARLY_WORSE = 1.3
-"""A stack that leaves this multiple of the in-plane fit's misfit does not hold one head."""
-LEAST_THROUGH_PLANE_MM = 0.15
-"""Root-mean-square motion through the plane below which it is within the fit's own error."""
+WORTH_A_STACK = 0.03
+"""If a fit in the plane leaves more than this share of the signal unexplained, the stack is fitted at
+once."""
+LEAST_THROUGH_PLANE_MM, CROSSTALK = 0.1, 0.1
+"""Root-mean-square motion through the plane that is only the fit's own error: this, and this share of all
+the motion."""
+CLEARLY_WORSE, PROFILE_ERROR = 1.3, 0.04
+"""Slices do not hold one head if the stack leaves this multiple of the in-plane fit's unexplained share, plus
+what two layers a slice cannot render."""
 FAST_MM_A_SECOND = 1.5
-"""A head that is faster than this for a tenth of its shots blurs within the trains."""
+"""A head that is faster than this for a quarter of its shots blurs within the trains."""
 STACK_REACH_MM = 3.0
 """Motion in the plane that the stack's fit finds from rest. Beyond it, it starts from the first slice's."""
 
@@ -156,6 +159,8 @@ STACK_PASSES = (
     StackPass(32, 64, 3, 4, 0.05, 10, 0.015, STRONG_DAMPING),
     StackPass(48, 96, 5, 7, 0.05, 10, 0.008, MEDIUM_DAMPING),
 )
+TRIAL_PASS = StackPass(48, 96, 3, 2, 0.0, 10, 0.008, MEDIUM_DAMPING)
+"""On the middle slices, from their fits in the plane: it only has to show whether the head left it."""
 STACK_COILS = 8
 """Virtual coils that the poses are fitted on. The weaker ones add time, and no accuracy."""
 OPENING_ITERATIONS = 4

@@ -43,22 +43,21 @@ class StackFit:
     ) -> None:
         self.workspace, self.stack, self.may_reject = workspace, stack, may_reject
         self.poses, self.weights = stack.poses(start), stack.weights(start)
-        self.most_weight, self.misfits = self.weights, np.ones(len(self.weights))
+        self.most_weight = self.weights
         self.heads: dict[int, HeadSlice] = {}
 
-    def estimate(self) -> Steps[None]:
+    def estimate(self, *passes: tuning.StackPass) -> Steps[None]:
         """Fit the poses, on ever larger parts of k-space."""
         yield from self._load()
-        shots, done = self.stack.scan.protocol.shots, 0
-        for number, this in enumerate(tuning.STACK_PASSES):
-            self._take_level(this.shape(shots), tuning.STACK_COILS, is_first=number == 0)
-            self._step(this.tie, None, tuning.OPENING_ITERATIONS, is_rough=number == 0)
+        done, total = 0, sum(this.most_steps for this in passes)
+        for this in passes:
+            is_first = this is passes[0]
+            self._take_level(this.shape(self.stack.scan.protocol.shots), tuning.STACK_COILS, is_first)
+            self._step(this.tie, None, tuning.OPENING_ITERATIONS, is_rough=is_first)
             for step in range(this.most_steps):
-                before = self.poses
-                self._step(this.tie, this.map_damping, this.iterations, True, number == 0 and step < 3)
-                done += 1
-                share = done / sum(own.most_steps for own in tuning.STACK_PASSES)
-                yield Preview("Estimating motion in six parameters", share, motion=self.motions())
+                before, done = self.poses, done + 1
+                self._step(this.tie, this.map_damping, this.iterations, with_poses=True, is_rough=done <= 3)
+                yield Preview("Estimating motion in six parameters", done / total, motion=self.motions())
                 change = displacement_mm(self.poses - before - (self.poses - before).mean(0))
                 if step and np.sqrt(np.mean(change**2)) < this.tolerance_mm:
                     break

@@ -95,11 +95,15 @@ class Stack:
     def needs_six(self, poses: np.ndarray, weights: np.ndarray) -> bool:
         """Whether the head did anything that fits in each slice's own plane would miss."""
         away, order = poses - np.average(poses, 0, weights), np.argsort(self.times)
-        missed = away if len(self.concatenations) > 1 else away * ~IS_IN_PLANE
+        whole, through = (
+            np.sqrt(np.average(displacement_mm(own) ** 2, weights=weights))
+            for own in (away, away * ~IS_IN_PLANE)
+        )
         speeds = displacement_mm(np.diff(poses[order], axis=0)) / np.diff(self.times[order]).clip(0.1)
+        missed = whole if len(self.concatenations) > 1 else through
         return bool(
-            np.sqrt(np.average(displacement_mm(missed) ** 2, weights=weights)) > tuning.LEAST_THROUGH_PLANE_MM
-            or np.percentile(speeds, 90) > tuning.FAST_MM_A_SECOND
+            missed > tuning.LEAST_THROUGH_PLANE_MM + tuning.CROSSTALK * whole
+            or np.percentile(speeds, 75) > tuning.FAST_MM_A_SECOND
         )
 
     def layer_gram(self, planes: np.ndarray) -> np.ndarray:
