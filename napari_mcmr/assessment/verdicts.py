@@ -1,7 +1,10 @@
 """From what a method made of a slice to its figures and verdict. No method judges itself."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from napari_mcmr.assessment.evidence import artefact_share, has_zipper, lost_change
 from napari_mcmr.data.motion import Motion
 from napari_mcmr.data.outcome import Figures, SliceResult, Solution, Verdict
 from napari_mcmr.data.poses import in_frame
@@ -12,32 +15,52 @@ from napari_mcmr.numerics.quality import entropy_gain_percent, longest_flow
 
 _GROSS_MISFIT = 0.2
 """Unexplained share of the signal above which motion remains. Flow and fat leave a tenth in still scans."""
-_SOME_MISFIT, _MOST_LEFT = 0.05, 0.6
+_SOME_MISFIT, _MOST_LEFT = 0.05, 0.35
 """Above this unexplained share of the signal, a correction may leave only that part of what there was."""
+_NOISE_MARGIN = 0.01
+"""By how much that share can differ between two good images."""
 _LARGE_MOTION_MM = 3.0
 """Beyond this a fit can settle on wrong poses, so half the usual misfit is already gross."""
 _WORST_GAIN_PERCENT = -0.5
 """Ghosts raise the entropy, so a correction must not."""
+_MOST_LOST_CHANGE = 0.35
+"""Of what changes over a beat. Undersampling loses a quarter at most; breathing or a large λ lose more."""
 _MOST_UNSEEN = 0.1
 """The share of a slice that may have left the stack. What no shot saw is filled in from its neighbours."""
 
 
-def assess(scan: Scan, index: int, data: SliceData, solution: Solution) -> SliceResult:
+def assess(
+    scan: Scan, index: int, data: SliceData, solution: Solution, has_failed: bool = False
+) -> SliceResult:
+    """`has_failed` says that the method gave up on the slice's motion."""
+    has_failed = has_failed and (
+        solution.motion is None or solution.motion.is_still
+    )  # unless it was edited since
+    if has_failed:
+        solution = replace(solution, corrected=solution.uncorrected)
     before, after, motion = solution.uncorrected, solution.corrected, solution.motion
     residuals = [float(np.average(own.residuals, weights=solution.weights)) for own in (before, after)]
     gain = entropy_gain_percent(np.abs(before.image), np.abs(after.image))
     if motion is None:
         groups, count = data.readouts["frame"], scan.protocol.frames
-        motion_mm = 0.0 if solution.flow is None else longest_flow(solution.flow)
+        motion_mm = 0.0 if solution.flow is None else longest_flow(solution.flow, after.image)
     else:
         groups, count = data.readouts["shot"], len(motion.times)
         centred = in_frame(motion.poses, scan.geometry.frame(index)) if motion.is_in_space else motion.poses
         motion_mm = Motion(motion.times, centred, motion.weights).extent_mm
+    # Both are taken on the shots that count, and then scaled to all, so that leaving shots out earns nothing.
+    whole, kept, left = (
+        artefact_share(data, *own)
+        for own in ((before,), (before, solution.weights), (after, solution.weights))
+    )
+    artefacts = whole, left * (whole / kept if kept and motion else 1)
     figures = Figures(
         slice=index,
-        verdict=_verdict(data, solution, residuals, gain, motion_mm),
+        verdict=_verdict(data, solution, (kept, left), gain, motion_mm, has_failed),
         residual_before=residuals[0] ** 0.5,
         residual_after=residuals[1] ** 0.5,
+        artefacts_before_percent=100 * artefacts[0] if motion else None,
+        artefacts_after_percent=100 * artefacts[1],
         entropy_gain_percent=gain,
         signal_to_noise=data.level,
         motion_mm=motion_mm,
@@ -54,19 +77,28 @@ def assess(scan: Scan, index: int, data: SliceData, solution: Solution) -> Slice
 
 
 def _verdict(
-    data: SliceData, solution: Solution, residuals: list[float], gain: float, motion_mm: float
+    data: SliceData,
+    solution: Solution,
+    artefacts: tuple[float, float],
+    gain: float,
+    motion_mm: float,
+    has_failed: bool,
 ) -> Verdict:
-    motion, (before, after) = solution.motion, map(data.unexplained, residuals)
+    motion, (before, after) = solution.motion, artefacts
     if motion and data.obstacle:
         return data.obstacle
     if data.is_blank:
         return "too little signal"
+    if has_zipper(data, solution.corrected):
+        return "artefacts remain"
+    if has_failed:
+        return "correction failed"
     if not solution.has_motion_model:
         return "not corrected"
     if not after <= _GROSS_MISFIT or solution.unseen > _MOST_UNSEEN:
         return "motion remains"
     if motion is None:
-        return "corrected"
+        return "artefacts remain" if lost_change(data, solution) > _MOST_LOST_CHANGE else "corrected"
     # With six parameters, shots are weighed down by degrees, and the neighbouring slices fill in.
     if (motion.weights == 0).mean() >= 0.25 if motion.is_in_space else motion.has_wide_gaps:
         return "motion remains"
@@ -75,10 +107,9 @@ def _verdict(
     allowed = max(_SOME_MISFIT, _MOST_LEFT * before)
     if motion_mm > _LARGE_MOTION_MM:
         allowed = min(allowed, _GROSS_MISFIT / 2)
-    is_poor = after > allowed or residuals[1] > 1.02 * residuals[0]
     # A slice that is shown at another depth holds other anatomy, whose entropy says nothing.
-    return (
-        "motion remains"
-        if is_poor or (gain < _WORST_GAIN_PERCENT and not motion.is_in_space)
-        else "corrected"
-    )
+    if after > allowed or (gain < _WORST_GAIN_PERCENT and not motion.is_in_space):
+        return "motion remains"
+    if data.tells_little:
+        return "corrected, unconfirmed"
+    return "motion remains" if after > before + _NOISE_MARGIN else "corrected"

@@ -17,11 +17,14 @@ _THRESHOLD = 0.02
 _LEAST_FOLDED_SHARE = 0.001
 
 
-def espirit(block: Tensor, is_measured: Tensor, shape: tuple[int, int], may_fold: bool) -> Tensor:
+def espirit(
+    block: Tensor, is_measured: Tensor, shape: tuple[int, int], may_fold: bool, has_gaps: bool = False
+) -> Tensor:
     """Maps [set, coil, read, phase] of unit norm from the whitened centre of k-space [coil, read, phase].
 
     `is_measured` tells which of the block's lines hold data. With `may_fold`, a second set is added if parts
-    of the body fold over each other; it is zero elsewhere.
+    of the body fold over each other; it is zero elsewhere. If k-space `has_gaps` that no frame fills, it is
+    also added where the body merely meets the edge: the maps' error there would be amplified into streaks.
     """
     if len(block) == 1 or not block.any():
         return torch.full((1, len(block), *shape), len(block) ** -0.5, dtype=block.dtype, device=block.device)
@@ -42,8 +45,10 @@ def espirit(block: Tensor, is_measured: Tensor, shape: tuple[int, int], may_fold
     presence = (((second.mH @ operator @ second).real - 0.8) / 0.15).clamp(0, 1)
     # A body that merely touches both ends of an axis needs two sets on the seam, and nowhere else.
     seam = [math.ceil(size / CALIBRATION) for size in grid]
-    folded = power(presence * second.mH @ left_over)[seam[0] : -seam[0], seam[1] : -seam[1]].sum()
-    if folded < _LEAST_FOLDED_SHARE * power(images).sum():
+    folded = power(presence * second.mH @ left_over)
+    if (
+        folded if has_gaps else folded[seam[0] : -seam[0], seam[1] : -seam[1]]
+    ).sum() < _LEAST_FOLDED_SHARE * power(images).sum():
         return maps
     return torch.cat([maps, enlarge((presence * second)[..., 0].permute(2, 0, 1), shape)[None]])
 

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from napari_mcmr.calibration.echoes import align_averages, centre_echo, echo_offset
 from napari_mcmr.calibration.espirit import CALIBRATION, espirit
 from napari_mcmr.calibration.noise import covariance, whitening
 from napari_mcmr.data.errors import InputError
@@ -12,6 +13,10 @@ from napari_mcmr.data.settings import CoilSettings
 from napari_mcmr.data.slice_data import SliceData
 from napari_mcmr.numerics.filters import bright_level, power
 from napari_mcmr.numerics.fourier import centred, fit_centre, to_image, to_kspace, unit_phasor
+
+_WIDE_GAP = 4
+_SPIKE = 1e6
+"""In energy, over the lines beside it. The centre line of a phantom that fills the view reaches 1e4."""
 
 
 def load_hybrid(scan: Scan, rows: np.ndarray, device: torch.device) -> Tensor:
@@ -35,6 +40,20 @@ def average_lines(samples: Tensor, lines: Tensor, width: int) -> tuple[Tensor, T
     return total.permute(1, 2, 0) / counts.clamp(min=1), counts
 
 
+def _check_no_spike(samples: Tensor, lines: Tensor, index: int) -> None:
+    """A damaged number would set the scale of the noise, and everything else would drown below it."""
+    energies = power(samples).sum((1, 2))
+    nearest = (lines - lines[energies.argmax()]).abs().argsort(stable=True)[:9]
+    if (
+        energies.max() > _SPIKE * energies[nearest].topk(2).values[1]
+        and len(nearest) > 2
+        and (samples[nearest] != 0).any((1, 2)).sum() > 2
+    ):
+        raise InputError(
+            f"Slice {index} is damaged: line {int(lines[energies.argmax()])} holds a huge spike."
+        )
+
+
 def prepare(scan: Scan, index: int, settings: CoilSettings, device: torch.device) -> SliceData:
     """Load slice `index`, whiten and compress its coils, and find their maps."""
     rows, grid = scan.rows(index), scan.geometry.grid
@@ -46,18 +65,27 @@ def prepare(scan: Scan, index: int, settings: CoilSettings, device: torch.device
 
     unit = float(torch.view_as_real(samples).abs().max()) or 1.0
     samples /= unit
+    _check_no_spike(samples[:count], lines[:count], index)
+    extent = scan.echo_extent
+    if scan.kind == "tse" and (offset := echo_offset(samples[:count], lines[:count])):
+        samples, moved = centre_echo(samples, offset), 2 * offset / grid[0]
+        extent = extent if min(extent) == 1 else (min(extent[0] + moved, 1), min(extent[1] - moved, 1))
     measured = scan.noise_covariance()
     noise = None if measured is None else torch.from_numpy(measured) / unit**2
-    whiten = whitening(samples[:count], lines[:count], scan.echo_extent, noise)
+    whiten = whitening(samples[:count], lines[:count], extent, noise)
     signal = whiten @ covariance(samples[:count][lines[:count].abs() <= 2 * CALIBRATION]) @ whiten.mH
     basis = torch.linalg.eigh(signal)[1].flip(1)[:, : settings.virtual_coils]
     samples = (basis.mH @ whiten).to(samples) @ samples
+    if scan.protocol.shots > 1 and len(np.unique(readouts["line"][:count])) < 0.6 * count:
+        samples[:count] = align_averages(samples[:count], readouts["line"][:count], grid[1])
     to_channels = torch.linalg.solve(whiten, basis).to(samples)
 
     source = slice(count, None) if count < len(rows) else slice(None)
     width = [min(CALIBRATION, size - 1) | 1 for size in grid]
     block, counts = average_lines(samples[source], lines[source], width[1])
-    maps = espirit(fit_centre(to_kspace(block, [1]), width), counts > 0, grid, may_fold=scan.kind == "cine")
+    block = fit_centre(to_kspace(block, [1]), width)
+    has_gaps = np.mean(np.diff(np.unique(readouts["line"][:count])) >= _WIDE_GAP) > 0.2
+    maps = espirit(block, counts > 0, grid, scan.kind == "cine", has_gaps)
     centre = average_lines(samples[:count], lines[:count], width[1])[0]
     energy = float(bright_level(power(to_image(centre, [2])).sum(0))) - 2 * len(centre)  # less the noise
     level = (max(energy, 0) * width[1] / grid[1]) ** 0.5
@@ -69,6 +97,7 @@ def prepare(scan: Scan, index: int, settings: CoilSettings, device: torch.device
         level,
         unit,
         scan.geometry.grid_fov_mm,
-        scan.echo_extent,
+        extent,
         scan.protocol.is_order_known,
+        block if count < len(rows) else None,
     )

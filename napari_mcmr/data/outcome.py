@@ -14,11 +14,22 @@ Verdict = Literal[
     "corrected",
     "no motion found",
     "motion remains",
+    "corrected, unconfirmed",
+    "correction failed",
+    "artefacts remain",
     "not corrected",
     "no echo trains to compare",
     "one coil cannot show motion",
     "too little signal",
 ]
+
+DOUBTFUL: tuple[Verdict, ...] = (
+    "correction failed",
+    "motion remains",
+    "artefacts remain",
+    "corrected, unconfirmed",
+)
+"""The verdicts that call for a look at the slice, the worst first."""
 
 Source = Literal["estimated", "imported", "edited", "your own function"]
 """Where the motion came from."""
@@ -58,6 +69,8 @@ class Estimate:
     motion: Motion
     is_trusted: bool
     """Whether other slices should learn from it."""
+    has_failed: bool = False
+    """Whether motion was found that did not help, so that the head is held still."""
     unexplained: float = field(default=0.0, compare=False)
     """The share of the signal near the centre of k-space that the fit left, beyond the noise."""
 
@@ -66,10 +79,14 @@ class Estimate:
 class Solved:
     image: np.ndarray
     """Complex [frame, read, phase], on the final matrix."""
-    residuals: np.ndarray
-    """[readout]: mean squared misfit in units of the noise."""
+    misfits: np.ndarray
+    """[readout, read]: squared misfit in units of the noise, as a mean over the coils."""
     convergence: list[float] = field(default_factory=list)
     """The image's relative change in each iteration."""
+
+    @property
+    def residuals(self) -> np.ndarray:
+        return self.misfits.mean(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +102,8 @@ class Solution:
     flow: np.ndarray | None = None
     """Cine: as in `SliceResult`."""
     least_jacobian: float | None = None
+    static: np.ndarray | None = None
+    """Cine: [readout], the residuals of the corrected frames' mean."""
     has_motion_model: bool = True
     unseen: float = 0.0
     """The share of the slice that had left the stack, averaged over its shots."""
@@ -97,6 +116,9 @@ class Figures(BaseModel):
     verdict: Verdict
     residual_before: float
     residual_after: float
+    artefacts_before_percent: float | None = None
+    artefacts_after_percent: float | None = None
+    """The share of the signal that contradicts the image, beyond the noise. Unknown in format version 1."""
     entropy_gain_percent: float
     signal_to_noise: float
     motion_mm: float
@@ -111,6 +133,12 @@ class Figures(BaseModel):
     convergence: list[float] = []
     """The image's relative change in each iteration."""
 
+    @property
+    def artefacts(self) -> str:
+        """As people are shown them, such as `17.6 → 1.7`."""
+        shares = self.artefacts_before_percent, self.artefacts_after_percent
+        return " → ".join(f"{share:.1f}" for share in shares if share is not None)
+
     def __str__(self) -> str:
         rejected = f", {self.rejected_shots} shot{'s' * (self.rejected_shots > 1)} rejected"
         facts = f"{self.verdict}, residual {self.residual_after:.2f}" + rejected * bool(self.rejected_shots)
@@ -119,7 +147,7 @@ class Figures(BaseModel):
 
 def worst(slices: Iterable[Figures]) -> Figures:
     """By verdict, and then by the residual of all shots, the rejected ones too."""
-    return max(slices, key=lambda own: (own.verdict == "motion remains", np.linalg.norm(own.shot_residuals)))
+    return max(slices, key=lambda own: (own.verdict in DOUBTFUL, np.linalg.norm(own.shot_residuals)))
 
 
 @dataclass(frozen=True, eq=False)

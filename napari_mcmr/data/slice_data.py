@@ -1,6 +1,7 @@
 """One slice's samples as the methods get them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,6 +10,9 @@ from torch import Tensor
 from napari_mcmr.data.outcome import Verdict
 
 _LEAST_SIGNAL_TO_NOISE = 2.0
+_FEW_LINKS = 5
+_SPARSE = 0.4
+"""A share of the lines: threefold undersampling, with none of its own at the centre."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,8 @@ class SliceData:
     fov_mm: tuple[float, float]
     echo_extent: tuple[float, float]
     is_order_known: bool = True
+    reference: Tensor | None = None
+    """[virtual coil, read, phase]: the centre of k-space of a separate reference scan."""
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -58,15 +64,32 @@ class SliceData:
         return "too little signal" if self.is_blank else None
 
     @property
+    def is_loosely_linked(self) -> bool:
+        """Whether shots meet at only a few places in k-space, which is where coils compare them.
+
+        So it is with sequential ordering, and with short trains.
+        """
+        shots = self.readouts["shot"][np.argsort(self.readouts["line"], kind="stable")]
+        return bool(np.count_nonzero(np.diff(shots)) <= _FEW_LINKS * (shots.max() + 1))
+
+    @property
+    def tells_little(self) -> bool:
+        """Whether a ruined image can fit the samples about as well as the right one."""
+        return self.is_loosely_linked or (self.reference is not None and self.line_density < _SPARSE)
+
+    @property
     def line_density(self) -> float:
         """How often the average line was measured, between the first and the last."""
         return len(self.readouts) / float(np.ptp(self.readouts["line"].astype(int)) + 1)
 
+    @cached_property
+    def signal_power(self) -> float:
+        """Of the average sample, without its noise."""
+        return 2 * float(torch.view_as_real(self.samples).square().mean()) - 1
+
     def unexplained(self, misfit: float) -> float:
         """What a mean squared misfit leaves beyond the noise, as a share of the signal."""
-        return (
-            max(misfit - 1, 0) / max(2 * float(torch.view_as_real(self.samples).square().mean()) - 1, 1e-9)
-        ) ** 0.5
+        return (max(misfit - 1, 0) / max(self.signal_power, 1e-9)) ** 0.5
 
     def column(self, name: str) -> Tensor:
         """A column of the table, on the device."""

@@ -1,11 +1,15 @@
 """The order of the work in one run: a survey of the scan, waves of estimates, and blocks of images."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from typing import TypeVar
 
+import numpy as np
+import torch
+
 from napari_mcmr.assessment.verdicts import assess
 from napari_mcmr.data.errors import InputError
+from napari_mcmr.data.motion import Motion
 from napari_mcmr.data.outcome import Estimate, Preview, Solution, Steps
 from napari_mcmr.data.scan import Scan
 from napari_mcmr.engine.events import Estimated, Event, Events, Finished, Motions, Request, Working
@@ -60,7 +64,9 @@ class Schedule:
         is_alone = self.request.own != Extensions() or (method.fills_a_cpu and cache.device.type == "cpu")
         at_once = 1 if is_alone else cache.at_once
         if self._lacking(self.wanted) and not self.estimates:
-            self.estimates = yield from self.follow(self.wanted[0], [], method.survey(self.order))
+            self.estimates = yield from self.follow(
+                self.wanted[0], [], _guarded(method.survey(self.order), dict)
+            )
             yield Estimated(dict(self.estimates))
 
         motions, firsts = (
@@ -92,9 +98,13 @@ class Schedule:
     def _estimate(self, index: int, earlier: Mapping[int, Estimate]) -> Events:
         """A slice that is wanted is finished while it is still in memory."""
         with self.cache.working_on([index]):
-            self.estimates[index] = found = yield from self.follow(
-                index, [index], self.method.estimate(index, earlier)
+            failed = Estimate(
+                Motion.still(self.cache.scan.shot_times(index)), is_trusted=False, has_failed=True
             )
+            found = yield from self.follow(
+                index, [index], _guarded(self.method.estimate(index, earlier), lambda: failed)
+            )
+            self.estimates[index] = found = found if np.isfinite(found.motion.poses).all() else failed
             yield Estimated({index: found})
             if index in self.wanted:
                 yield from self._reconstruct(index, self.request.adjust({index: found.motion}))
@@ -105,8 +115,35 @@ class Schedule:
             return (yield from self.method.reconstruct(index, motions))
 
         with self.cache.working_on(self.method.reads(index, motions)):
-            solutions = yield from self.follow(index, self.method.block(index, motions), steps())
-            for own, solution in solutions.items():
-                yield Finished(own, assess(self.cache.scan, own, self.cache.load(own).data, solution))
+            block = self.method.block(index, motions)
+            solutions = yield from self.follow(index, block, _guarded(steps(), dict))
+            for own in block:
+                solution, has_failed = (
+                    solutions.get(own),
+                    own in self.estimates and self.estimates[own].has_failed,
+                )
+                if solution is None or not np.isfinite(solution.corrected.image).all():
+                    solution, has_failed = self._unsolved(own, motions), True
+                yield Finished(
+                    own, assess(self.cache.scan, own, self.cache.load(own).data, solution, has_failed)
+                )
                 self.done.add(own)
                 self.cache.finished.add(own)
+
+    def _unsolved(self, index: int, motions: Motions) -> Solution:
+        plain = self.method.uncorrected(index)
+        if not np.isfinite(plain.image).all():
+            raise InputError(f"Slice {index} cannot be reconstructed: its samples give no finite image.")
+        if index in motions:
+            return Solution(plain, plain, motion=Motion.still(motions[index].times))
+        return Solution(
+            plain, plain, flow=np.zeros((len(plain.image), 2, *plain.image.shape[1:]), "f4"), least_jacobian=1
+        )
+
+
+def _guarded(steps: Steps[T], instead: Callable[[], T]) -> Steps[T]:
+    """A factorisation that fails costs the correction, and not the scan."""
+    try:
+        return (yield from steps)
+    except (torch.linalg.LinAlgError, np.linalg.LinAlgError):
+        return instead()

@@ -15,9 +15,16 @@ def entropy_gain_percent(before: np.ndarray, after: np.ndarray) -> float:
     return 100 * (start - entropy(after)) / start if start else 0.0
 
 
-def longest_flow(flow: np.ndarray) -> float:
-    """The longest step in a flow [frame, 2, read, phase], but for the wildest half percent of the pixels."""
-    return float(np.percentile(np.linalg.norm(flow, axis=1).max(0), 99.5))
+def longest_flow(flow: np.ndarray, frames: np.ndarray) -> float:
+    """The longest step of the tissue that visibly moves, but for the wildest twentieth of its pixels.
+
+    `flow` is [frame, 2, read, phase] and `frames` [frame, read, phase]. The image's rim is left out: a flow has
+    nothing to hold on to there.
+    """
+    rows, columns = (slice(size // 12, size - size // 12) for size in frames.shape[1:])
+    activity = np.abs(frames[:, rows, columns]).std(0)
+    is_moving = activity >= 0.4 * np.percentile(activity, 99.5)
+    return float(np.percentile(np.linalg.norm(flow[..., rows, columns], axis=1).max(0)[is_moving], 95))
 
 
 def body_mask(reference: np.ndarray) -> np.ndarray:

@@ -38,6 +38,6 @@ class Encoding(Operator):
         """A^H W y, for the slice's own samples y."""
         return self.decode(self.data.samples * self.weights[:, None, None])
 
-    def residuals(self, images: Tensor) -> Tensor:
-        """[readout]: the mean squared misfit of a sample in units of the noise, whatever its weight."""
-        return power(self.encode(images).sub_(self.data.samples)).mean((1, 2))
+    def misfits(self, images: Tensor) -> Tensor:
+        """[readout, read]: the squared misfit in units of the noise, as a mean over the coils, unweighted."""
+        return power(self.encode(images).sub_(self.data.samples)).mean(1)

@@ -55,6 +55,6 @@ class RotatedKspace(Encoding):
     def normal(self, image: Tensor) -> Tensor:
         return self.toeplitz(image[None, None], self.kernel, self.maps, "ortho")[0, 0]
 
-    def residuals(self, image: Tensor) -> Tensor:
-        misfits = power(to_kspace(self.encode(image) - self.data.samples, [-1])) * self.is_inside
-        return misfits.mean(1).sum(1) / self.is_inside.sum((1, 2)).clamp(min=1)
+    def misfits(self, image: Tensor) -> Tensor:
+        inside = to_kspace(self.encode(image) - self.data.samples, [-1]) * self.is_inside
+        return power(to_image(inside, [-1])).mean(1) / self.is_inside.float().mean(2).clamp(min=1e-3)

@@ -113,7 +113,7 @@ def test_sense_is_maps_a_transform_and_a_count_of_each_line(lines, size, sets):
     full = raw.transform((maps * images[:, :, None]).sum(1).numpy(), [-1])
     samples = torch.tensor(full[readouts["frame"], :, :, readouts["line"] + size // 2], dtype=torch.complex64)
     sense = Sense(SliceData(samples, readouts, maps, torch.eye(3) + 0j, 1, 1, FOV, (1, 1)), 2)
-    assert sense.residuals(images).max() < 1e-9
+    assert sense.misfits(images).max() < 1e-9
     assert difference(sense.normal(images), sense.right_hand_side()) < 1e-5
     assert inner(images, sense.normal(images)) == pytest.approx(inner(samples, samples), rel=1e-4)
 

@@ -83,7 +83,7 @@ def test_a_lesion_of_four_pixels_keeps_its_contrast_in_a_noisy_scan():
     assert 1 - with_it[60:62, 50:52].mean() / without[60:62, 50:52].mean() > 0.75 * 0.6
 
 
-def test_a_still_scan_is_unharmed_even_if_its_shots_differ_in_gain():
+def test_a_still_scan_is_unharmed_and_loses_the_ghosts_of_its_shots_gains():
     scan = simulate(severity=0).scan
     gains = np.exp(np.random.default_rng(0).normal(0, [0.02, 0.05], (10, 2)) @ [1, 1j]).astype(np.complex64)
     pulsing = replace(
@@ -91,7 +91,11 @@ def test_a_still_scan_is_unharmed_even_if_its_shots_differ_in_gain():
     )
     result = correct(pulsing)
     assert result.figures[0].verdict == "no motion found"
-    assert np.array_equal(result.corrected, result.uncorrected)
+    clean = correct(scan)
+    assert np.array_equal(clean.corrected, clean.uncorrected)
+    assert difference(result.corrected, clean.corrected) < 0.7 * difference(
+        result.uncorrected, clean.corrected
+    )
 
 
 def test_a_shot_that_no_pose_explains_is_rejected():

@@ -36,6 +36,7 @@ def batch(
     """Correct many scans, and rank them. A rerun skips what is finished and unchanged."""
     if not find_spec("distributed"):
         raise InputError("This needs dask: install napari-mcmr with its cluster extra.")
+    from napari_mcmr.data.outcome import DOUBTFUL
     from napari_mcmr.engine.batch import cluster
     from napari_mcmr.engine.batch.index import index_file, write_index
     from napari_mcmr.engine.batch.plan import find_scans, plan
@@ -54,7 +55,7 @@ def batch(
                 progress(done / len(due), f"{done} of {len(due)} scans")
     rows = write_index(output, entries, problems, shows_paths)
     for row in rows:
-        if row["verdict"] in ("failed", "motion remains"):
+        if row["verdict"] in ("failed", *DOUBTFUL):
             line = f"{row['verdict'].capitalize()}: {row['scan']} ({row['file']}) {row['problem']}"
             click.echo(printable(line.strip()))
     click.echo(

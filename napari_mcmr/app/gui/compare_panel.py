@@ -9,15 +9,15 @@ from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QSlider, QTableWidget
 from napari_mcmr.app.gui.canvas import Canvas, Mode
 from napari_mcmr.app.gui.controls import button, combo_box, label, notify, row, stack
 from napari_mcmr.app.workbench.model import Topic
-from napari_mcmr.data.outcome import worst
+from napari_mcmr.data.outcome import DOUBTFUL, worst
 from napari_mcmr.io.results.result import describe_model
 
 _MODES = get_args(Mode)
-_COLOURS = {"corrected": "#3fb871", "no motion found": "#3fb871", "motion remains": "#e5484d"}
+_COLOURS = {"corrected": "#3fb871", "no motion found": "#3fb871", **dict.fromkeys(DOUBTFUL[:-1], "#e5484d")}
 _COLUMNS = {
     "Slice": "Counted from 0 in spatial order.",
     "Verdict": "What the correction achieved.",
-    "Residual": "Misfit before and after, in units of the noise σ: near 1, only noise is left.",
+    "Artefacts (%)": "The share of the signal that contradicts the image, before and after. Clean is under 4.",
     "Gain (%)": "Fall of the image's entropy: ghosts and blur raise it.",
 }
 
@@ -93,8 +93,9 @@ class ComparePanel(QWidget):
         for index, result in self.bench.gallery.results.items():
             figures = result.figures
             verdict = figures.verdict if self.bench.gallery.is_current(index) else "out of date"
-            residuals = f"{figures.residual_before:.1f} → {figures.residual_after:.2f}"
-            for column, text in enumerate([verdict, residuals, f"{figures.entropy_gain_percent:.1f}"], 1):
+            for column, text in enumerate(
+                [verdict, figures.artefacts, f"{figures.entropy_gain_percent:.1f}"], 1
+            ):
                 self.table.item(index, column).setText(text)
             self.table.item(index, 1).setForeground(QColor(_COLOURS.get(verdict, "#c9a227")))
 

@@ -150,7 +150,8 @@ def _open_result(folder: Path) -> Document:
 
 def encode_edits(estimates: Mapping[int, Estimate], edits: Edits) -> bytes:
     stored = {
-        index: motion_to_json(estimate.motion) | {"is_trusted": estimate.is_trusted}
+        index: motion_to_json(estimate.motion)
+        | {"is_trusted": estimate.is_trusted, "has_failed": estimate.has_failed}
         for index, estimate in estimates.items()
     }
     return json.dumps({"estimates": stored, "edits": edits.to_json()}).encode()
@@ -161,7 +162,9 @@ def _decode_edits(text: bytes, geometry: Geometry) -> dict[str, Any]:
         stored = json.loads(text)
         estimates = {
             int(index): Estimate(
-                Motion(entry["times"], entry["poses"], entry["weights"]), entry["is_trusted"]
+                Motion(entry["times"], entry["poses"], entry["weights"]),
+                entry["is_trusted"],
+                entry.get("has_failed", False),
             )
             for index, entry in stored["estimates"].items()
         }

@@ -11,7 +11,16 @@ from napari_mcmr.data.settings import Settings
 from napari_mcmr.io.files.tables import write_table
 from napari_mcmr.research.evaluation.truth import Score
 
-_FIGURES = {"slice", "verdict", "residual_before", "residual_after", "entropy_gain_percent", "motion_mm"}
+_FIGURES = {
+    "slice",
+    "verdict",
+    "residual_before",
+    "residual_after",
+    "entropy_gain_percent",
+    "motion_mm",
+    "artefacts_before_percent",
+    "artefacts_after_percent",
+}
 
 
 @dataclass(frozen=True)

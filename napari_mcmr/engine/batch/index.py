@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from napari_mcmr.data.errors import InputError
+from napari_mcmr.data.outcome import DOUBTFUL
 from napari_mcmr.engine.batch.plan import Entry, read_stamp
 from napari_mcmr.io.files.drafts import whole_file
 from napari_mcmr.io.files.tables import write_table
@@ -18,7 +19,7 @@ from napari_mcmr.io.results.folders import result_folders
 from napari_mcmr.io.results.report.templates import render
 from napari_mcmr.io.results.summary import Summary
 
-_WORST_FIRST = ("failed", "motion remains", "corrected", "no motion found")
+_WORST_FIRST = ("failed", *DOUBTFUL, "corrected", "no motion found")
 _FAILED = ".failed.json"
 """The scans that failed, so that a run on a part of the study does not forget the others."""
 
@@ -72,7 +73,7 @@ def _row(folder: Path, output: Path) -> dict[str, Any]:
         name,
         min((part.verdict for part in figures), key=_rank),
         len(figures),
-        sum(part.verdict == "motion remains" for part in figures),
+        sum(part.verdict in DOUBTFUL for part in figures),
         round(max(part.motion_mm for part in figures), 2),
         sum(part.rejected_shots for part in figures),
         f"{name}/report.html",

@@ -12,8 +12,8 @@ from napari_mcmr.data.errors import InputError
 from napari_mcmr.io.formats.mrd_header import Xml, read_header
 from napari_mcmr.io.raw.rows import COUNTERS, ROW, Header, Raw, Role, check_limit
 
-NOISE, CALIBRATION, CALIBRATION_AND_IMAGE, REVERSED = 19, 20, 21, 22
-_NOT_IMAGE = (23, 24, 26, 27, 28, 30, 31)
+NOISE, CALIBRATION, CALIBRATION_AND_IMAGE, REVERSED, _PHASE_CORRECTION = 19, 20, 21, 22, 24
+_NOT_IMAGE = (23, 26, 27, 28, 30, 31)
 _COUNTER_NAMES = {"line": "kspace_encode_step_1", "partition": "kspace_encode_step_2"}
 _FIELD_NAMES = {
     "stamp": "acquisition_time_stamp",
@@ -100,8 +100,13 @@ def _to_rows(heads: np.ndarray) -> np.ndarray:
     rows["since_trigger"] = heads["physiology_time_stamp"][:, 0]
     rows["is_reversed"] = flagged(REVERSED)
     rows["role"] = np.select(
-        [flagged(NOISE), flagged(*_NOT_IMAGE), flagged(CALIBRATION) & ~flagged(CALIBRATION_AND_IMAGE)],
-        [Role.NOISE, Role.OTHER, Role.REFERENCE],
+        [
+            flagged(NOISE),
+            flagged(*_NOT_IMAGE),
+            flagged(_PHASE_CORRECTION),
+            flagged(CALIBRATION) & ~flagged(CALIBRATION_AND_IMAGE),
+        ],
+        [Role.NOISE, Role.OTHER, Role.PHASE_CORRECTION, Role.REFERENCE],
     )
     return rows
 

@@ -117,8 +117,13 @@ def _to_rows(heads: np.ndarray) -> np.ndarray:
     rows["discard_pre"], rows["discard_post"] = heads["CutOff"]["Pre"], heads["CutOff"]["Post"]
     is_reference = _flagged(heads, "PATREFSCAN") & ~_flagged(heads, "PATREFANDIMASCAN")
     rows["role"] = np.select(
-        [_flagged(heads, "NOISEADJSCAN"), _flagged(heads, *_NOT_IMAGE), is_reference],
-        [Role.NOISE, Role.OTHER, Role.REFERENCE],
+        [
+            _flagged(heads, "NOISEADJSCAN"),
+            _flagged(heads, "PHASCOR"),
+            _flagged(heads, *_NOT_IMAGE),
+            is_reference,
+        ],
+        [Role.NOISE, Role.PHASE_CORRECTION, Role.OTHER, Role.REFERENCE],
     )
     place = heads["SliceData"]
     rows["position"] = np.column_stack([place["SlicePos"][axis] for axis in ("Sag", "Cor", "Tra")])

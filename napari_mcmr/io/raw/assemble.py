@@ -6,12 +6,13 @@ from functools import cache, partial
 
 import numpy as np
 
-from napari_mcmr.data.errors import InputError, damage_is_input_error
+from napari_mcmr.data.errors import InputError
 from napari_mcmr.data.scan import READOUT, Geometry, Protocol, Scan, echo_delay
 from napari_mcmr.data.settings import Kind, ReadSettings
 from napari_mcmr.io.raw.gating import Frames, find_frames, repetitions_are_frames
-from napari_mcmr.io.raw.placement import Layout, find_layout, place
+from napari_mcmr.io.raw.placement import Layout, find_layout
 from napari_mcmr.io.raw.rows import Header, Raw, Role, check_limit, check_no_stray
+from napari_mcmr.io.raw.samples import Samples, noise_covariance
 from napari_mcmr.io.raw.stacks import Stack, find_stacks
 from napari_mcmr.io.raw.timing import TICK_S, elapsed_ticks, find_shots, groups
 
@@ -23,7 +24,9 @@ def assemble(raw: Raw, settings: ReadSettings) -> list[Scan]:
     rows = raw.rows.copy()
     if not (rows["role"] == Role.IMAGE).any():
         raise InputError("The file has no image lines.")
-    if not raw.header.has_separate_reference:  # embedded reference lines are part of the scan
+    if not (
+        raw.header.has_separate_reference or _is_apart(rows)
+    ):  # embedded reference lines are part of the scan
         rows["role"][(rows["role"] == Role.REFERENCE) & _is_like_image(rows)] = Role.IMAGE
     source = np.flatnonzero(rows["role"] == Role.IMAGE)
     rows["stamp"][source] = elapsed_ticks(rows["stamp"][source])
@@ -57,6 +60,23 @@ def assemble(raw: Raw, settings: ReadSettings) -> list[Scan]:
             geometry = _geometry(layout, stack, thickness)
             scans.append(_scan(part, chosen, layout, stack, geometry, kind, "_".join(label), settings))
     return scans
+
+
+def _is_apart(rows: np.ndarray) -> bool:
+    """Whatever the header says, reference lines are a scan of their own if they repeat image lines, or all
+    come before or after them."""
+    references, images = (rows[rows["role"] == role] for role in (Role.REFERENCE, Role.IMAGE))
+    if not len(references):
+        return False
+    same = ["slice", "average", "contrast", "phase", "repetition", "set"]
+    images = images[images[same] == references[same][0]]
+    references = references[references[same] == references[same][0]]
+    if not len(images):
+        return False
+    is_outside = (
+        references["stamp"].max() < images["stamp"].min() or references["stamp"].min() > images["stamp"].max()
+    )
+    return bool(is_outside or np.isin(references["line"], images["line"]).mean() > 0.1)
 
 
 def _is_like_image(rows: np.ndarray) -> np.ndarray:
@@ -148,8 +168,8 @@ def _scan(
         geometry,
         protocol,
         table,
-        fetch=partial(_fetch, raw, everything, layout.samples),
-        noise_covariance=cache(partial(_noise_covariance, raw, noise, first["dwell_us"])),
+        fetch=Samples(raw, everything, table, layout.samples),
+        noise_covariance=cache(partial(noise_covariance, raw, noise, first["dwell_us"])),
         echo_extent=layout.echo_extent,
         read_settings=settings,
         patient=header.patient,
@@ -195,24 +215,3 @@ def _references(raw: Raw, source: np.ndarray, layout: Layout, stack: Stack) -> t
         True,
     )
     return found, references
-
-
-def _fetch(raw: Raw, source: np.ndarray, samples: int, rows: np.ndarray) -> np.ndarray:
-    indices, inverse = np.unique(source[rows], return_inverse=True)
-    with damage_is_input_error():
-        placed = place(raw, indices, samples)
-    if not np.isfinite(placed.view(np.float32)).all():
-        raise InputError("The file holds samples that are NaN or infinite.")
-    return placed if np.array_equal(indices, source[rows]) else placed[inverse]
-
-
-def _noise_covariance(raw: Raw, indices: np.ndarray, image_dwell_us: float) -> np.ndarray | None:
-    if not len(indices):
-        return None
-    with damage_is_input_error():
-        samples = np.hstack(raw.fetch(indices)).astype(np.complex128)
-    if not np.isfinite(samples).all():
-        raise InputError("The noise scan holds samples that are NaN or infinite.")
-    noise_dwell_us = raw.rows["dwell_us"][indices[0]]
-    ratio = noise_dwell_us / image_dwell_us if noise_dwell_us > 0 and image_dwell_us > 0 else 1.0
-    return samples @ samples.conj().T / samples.shape[1] * ratio / raw.header.noise_bandwidth

@@ -40,7 +40,8 @@ class Role(IntEnum):
     """For calibration only."""
     NOISE = 2
     OTHER = 3
-    """Navigators, phase correction, feedback and dummies."""
+    """Navigators, feedback and dummies."""
+    PHASE_CORRECTION = 4
 
 
 COUNTERS = ("line", "partition", "slice", "average", "contrast", "phase", "repetition", "set", "segment")

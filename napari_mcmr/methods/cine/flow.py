@@ -5,13 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from napari_mcmr.methods.cine import tuning
 from napari_mcmr.numerics.filters import blur
 from napari_mcmr.operators.warp import exponentiate, follow, jacobian_determinant, resample
-
-_DAMPING = 2e-4
-"""Squared gradient below which a patch is too flat to show motion, and gets none."""
-
-_LEAST_AREA = 0.1
 
 
 def no_flow(frames: Tensor, offsets: Sequence[int]) -> dict[int, Tensor]:
@@ -36,13 +32,13 @@ def lucas_kanade_step(fixed: Tensor, moving: Tensor, flow: Tensor, window: float
     down, across = torch.gradient((warped + fixed) / 2, dim=(1, 2))
     error = fixed - warped + down * flow[:, 0] + across * flow[:, 1]
     products = gradient_products(down, across, error)
-    return blur(least_squares_flow(blur(products, window), _DAMPING), window / 3)
+    return blur(least_squares_flow(blur(products, window), tuning.FLOW_DAMPING), window / 3)
 
 
 def unfolded(flow: Tensor) -> Tensor:
     """The flow itself or, if it comes near to folding, one like it that does not."""
     velocity = flow
-    while jacobian_determinant(flow).min() < _LEAST_AREA:
+    while jacobian_determinant(flow).min() < tuning.LEAST_AREA:
         flow, velocity = exponentiate(velocity), 0.9 * blur(velocity, 1.0)
     return flow
 

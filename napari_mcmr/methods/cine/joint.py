@@ -5,21 +5,13 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, fft
 
+from napari_mcmr.methods.cine import tuning
 from napari_mcmr.methods.cine.problem import CineProblem, Step
 from napari_mcmr.methods.interface import FlowEstimator
 from napari_mcmr.numerics.filters import blur, paired, power, scaled
 from napari_mcmr.numerics.solver import Linear, minimise
 from napari_mcmr.operators.priors import total_variation
 from napari_mcmr.operators.warp import Warp
-
-# The weights are those of Laplace priors on changes as a share of the brightness. In units of the noise they
-# are divided by the brightness, so λ grows with the noise's variance.
-_TEMPORAL, _SPATIAL = 11.0, 0.7
-_TEMPORAL_SMOOTHING, _FIRST_SMOOTHING, _SPATIAL_SMOOTHING = 0.0015, 0.01, 0.006
-_TYPICAL_CHANGE, _LEAST_CHANGE = 0.01, 0.003
-_PATCH, _REFRESH = 1.3, 4
-_MODEL_ERROR = 0.005
-"""Errors of the maps and the flow, as a share of the brightness. They count as noise."""
 
 
 class FlowPenalty:
@@ -30,20 +22,20 @@ class FlowPenalty:
 
     def __init__(self, problem: CineProblem, strength: float) -> None:
         self.brightness, self.links = problem.brightness, problem.reaches(1)
-        strength *= 1 + (self.brightness * _MODEL_ERROR) ** 2
-        self.weight = strength * _TEMPORAL / self.brightness**2
+        strength *= 1 + (self.brightness * tuning.MODEL_ERROR) ** 2
+        self.weight = strength * tuning.TEMPORAL / self.brightness**2
         self.spatial = total_variation(
-            strength * _SPATIAL / self.brightness, _SPATIAL_SMOOTHING * self.brightness
+            strength * tuning.SPATIAL / self.brightness, tuning.SPATIAL_SMOOTHING * self.brightness
         )
         self.warp: Warp | None = None
-        self.smoothing = _FIRST_SMOOTHING
+        self.smoothing = tuning.FIRST_SMOOTHING
         self.coverage = problem.coverage(problem.sense.density.mean(0)) + 0.02
         turns = torch.arange(problem.frames, device=self.links.device)[:, None, None, None] / problem.frames
         self.roughness = 2 - 2 * torch.cos(2 * torch.pi * turns)
         self.inverse = 1 / self.coverage
 
     def follow(self, flow: Tensor) -> None:
-        self.warp, self.smoothing = Warp(flow) if flow.any() else None, _TEMPORAL_SMOOTHING
+        self.warp, self.smoothing = Warp(flow) if flow.any() else None, tuning.TEMPORAL_SMOOTHING
 
     def __call__(self, around: Tensor) -> Linear:
         warp, spatial = self.warp, self.spatial(around)
@@ -53,12 +45,13 @@ class FlowPenalty:
             return (warp.forward(following) if warp else following).sub_(images)
 
         # Changes come in patches, in space and in time, so a pixel's weight follows its neighbourhood.
-        energy = blur(power(change(around)).sum(1, keepdim=True), _PATCH).mul_(
+        energy = blur(power(change(around)).sum(1, keepdim=True), tuning.PATCH_PX).mul_(
             self.links / self.brightness**2
         )
         energy = energy.roll(1, 0).add_(energy.roll(-1, 0)).add_(energy, alpha=2).div_(4)
-        activity = (energy.mean(0) + _LEAST_CHANGE**2) / _TYPICAL_CHANGE**2
-        weights = energy.add_(self.smoothing**2).rsqrt_().mul_(self.weight * activity**-0.25).mul_(self.links)
+        activity = (energy.mean(0) + tuning.LEAST_CHANGE**2) / tuning.TYPICAL_CHANGE**2
+        energy = (energy / tuning.PLAIN_CHANGE**2).add_(1).mul_(energy.add_(self.smoothing**2))
+        weights = energy.rsqrt_().mul_(self.weight * activity**-0.25).mul_(self.links)
         self.inverse = 1 / (self.coverage + 0.6 * weights.mean() * self.roughness)
         weights = paired(weights)
 
@@ -91,7 +84,13 @@ def joint(
         penalty.follow(flow)
     images = start.images if start else problem.time_average()
     solver = minimise(
-        problem.sense.normal, problem.right_hand_side, penalty, total, images, penalty.precondition, _REFRESH
+        problem.sense.normal,
+        problem.right_hand_side,
+        penalty,
+        total,
+        images,
+        penalty.precondition,
+        tuning.REFRESH,
     )
     for done, (images, change) in enumerate(solver, 1):
         yield Step(images, change, done / total, flow)

@@ -12,6 +12,7 @@ from napari_mcmr.calibration.display import render
 from napari_mcmr.data.architectures import GraftShape
 from napari_mcmr.data.motion import Motion
 from napari_mcmr.data.outcome import Preview, Solution, Solved, Steps
+from napari_mcmr.data.settings import ImageSettings
 from napari_mcmr.methods.cine.flow import ClassicalFlow, no_flow
 from napari_mcmr.methods.cine.joint import joint
 from napari_mcmr.methods.cine.problem import CineProblem, Step
@@ -23,6 +24,8 @@ from napari_mcmr.numerics.fourier import enlarge, fit_centre
 from napari_mcmr.numerics.solver import finish, last
 from napari_mcmr.operators.encoding import Encoding
 from napari_mcmr.operators.warp import jacobian_determinant
+
+_PLAIN_ITERATIONS = ImageSettings().iterations
 
 
 class CineMethod(Method):
@@ -61,27 +64,30 @@ class CineMethod(Method):
         return render(images, problem.shading, problem.data, self.scan.geometry)
 
     def _solved(self, problem: CineProblem, images: Tensor, changes: list[float]) -> Solved:
-        return Solved(self.shown(problem, images), problem.sense.residuals(images).cpu().numpy(), changes)
+        return Solved(self.shown(problem, images), problem.sense.misfits(images).cpu().numpy(), changes)
 
-    def _plain(self, index: int) -> tuple[Solved, Tensor]:
-        problem, iterations = self.problem(index), self.settings.image.iterations
+    def _plain(self, index: int, iterations: int) -> tuple[Solved, Tensor]:
+        problem = self.problem(index)
 
         def solve() -> tuple[Solved, Tensor]:
             images, changes = finish(follow(problem.sense.steps(iterations), iterations, None))
             return self._solved(problem, images, changes), images
 
         return self.workspace.load(index).cached(
-            "plain", (self.settings.cine.excluded_frames, iterations), solve
+            "plain" if iterations == _PLAIN_ITERATIONS else "start",
+            (self.settings.cine.excluded_frames, iterations),
+            solve,
         )
 
     def uncorrected(self, index: int) -> Solved:
-        return self._plain(index)[0]
+        """Plain CG-SENSE, the same whatever the method."""
+        return self._plain(index, _PLAIN_ITERATIONS)[0]
 
     def reconstruct(self, index: int, motions: Mapping[int, Motion]) -> Steps[dict[int, Solution]]:
         problem, geometry, changes = self.problem(index), self.scan.geometry, []
         if first := self.first_picture(index):
             yield first
-        solved, plain = self._plain(index)
+        solved, plain = self._plain(index, self.settings.image.iterations)
         step = Step(plain, plain.new_zeros(()), 1.0)
         for step in self.steps(problem, plain):
             changes.append(step.change)
@@ -99,6 +105,10 @@ class CineMethod(Method):
             problem.sense.weights.cpu().numpy(),
             flow=fit_centre(enlarge(flow * pixel_mm, geometry.padded_matrix), geometry.matrix).cpu().numpy(),
             least_jacobian=float(jacobian_determinant(flow).min()),
+            static=problem.sense.misfits(step.images.mean(0, keepdim=True).expand_as(plain))
+            .mean(1)
+            .cpu()
+            .numpy(),
             has_motion_model=bool(changes) and self.estimator(problem) is not no_flow,
         )
         return {index: solution}

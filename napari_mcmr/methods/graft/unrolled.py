@@ -5,17 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor, fft
 
+from napari_mcmr.methods.cine import tuning
 from napari_mcmr.methods.cine.problem import CineProblem, Step
 from napari_mcmr.methods.interface import FlowEstimator
 from napari_mcmr.numerics.solver import Linear, conjugate_gradients
 from napari_mcmr.operators.warp import Warp
 
-PAPER_LAMBDA = 2.0
 _TABLE_BYTES = 2_500_000_000
 """Warps beyond this are made anew whenever they are needed: all N x N at once would take gigabytes."""
-_LEAST_FRAME_WEIGHT = 0.02
-_CONVERGED = 0.004
-"""Change in one round, as a share of the image, at which the rounds stop. It needs no reference."""
 
 
 def window_offsets(frames: int, window: int, is_cyclic: bool) -> list[int]:
@@ -25,8 +22,7 @@ def window_offsets(frames: int, window: int, is_cyclic: bool) -> list[int]:
 
 
 def _frame_weight(offset: int, decay: float) -> float:
-    """Far frames keep a little, since they alone hold some lines of what does not move."""
-    return max(decay ** abs(offset), _LEAST_FRAME_WEIGHT)
+    return max(decay ** abs(offset), tuning.LEAST_FRAME_WEIGHT)
 
 
 def warped_equations(
@@ -69,7 +65,7 @@ def unrolled(
     Equation 2 ties a round to the one before with the weight 1 / (2 λ); `strength` multiplies that weight.
     """
     offsets = window_offsets(problem.frames, window, problem.is_cyclic)
-    tie = strength / (2 * getattr(estimator, "paper_lambda", PAPER_LAMBDA))  # GRAFT can learn it
+    tie = strength / (2 * getattr(estimator, "paper_lambda", tuning.PAPER_LAMBDA))  # GRAFT can learn it
     tie *= float(np.mean([_frame_weight(offset, decay) for offset in offsets])) ** 2
     density = problem.sense.density
     shared = density + sum(
@@ -89,5 +85,5 @@ def unrolled(
             share = update.norm() / (images + update).norm().clamp(min=1e-20)
             yield Step(images + update, change * share, (number + done / iterations) / rounds, flows[1])
         images = images + update
-        if share < _CONVERGED:
+        if share < tuning.CONVERGED:
             return

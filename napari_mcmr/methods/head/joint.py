@@ -61,7 +61,10 @@ class Joint(InPlane):
             yield from rescaled(trial.estimate(tuning.TRIAL_PASS), 0.0, 0.1)
             if not trial.stack.needs_six(trial.poses, trial.weights):
                 return probes
-        is_small = probes[order[0]].motion.extent_mm < tuning.STACK_REACH_MM
+        is_small = (
+            probes[order[0]].motion.extent_mm < tuning.STACK_REACH_MM
+            and not self.head(order[0]).data.is_loosely_linked
+        )
         yield from (fit := self._fit(stack, probes, from_rest=is_small)).estimate(*tuning.STACK_PASSES)
         is_worse = fit.unexplained(order[0]) > tuning.CLEARLY_WORSE * unexplained + tuning.PROFILE_ERROR
         if model == "auto" and (is_worse or not stack.needs_six(fit.poses, fit.weights)):

@@ -30,6 +30,11 @@ class Level:
     """[shot, echo]: the index of each in the slice's table, or -1 for padding."""
     window: Tensor
     """[shot, echo, 1, read frequency in FFT order]: 1 for the samples that are used."""
+    times: np.ndarray
+    """[shot]: when each began."""
+    is_tied: bool
+    """Whether the shots have so few lines that their poses are tied along time."""
+    anchor: smooth_maps.Anchor | None
 
     @classmethod
     def of(cls, data: SliceData, largest: tuple[int, int]) -> Self:
@@ -60,6 +65,9 @@ class Level:
             torch.as_tensor(lines[readouts].astype(np.int64), device=data.device),
             readouts,
             torch.as_tensor(window[:, :, None], dtype=torch.float32, device=data.device),
+            data.readouts["time_s"][np.unique(shots, return_index=True)[1]],
+            data.is_loosely_linked and len(members) > tuning.MOST_SEGMENTS,
+            None if data.reference is None else smooth_maps.Anchor(data),
         )
 
 
@@ -150,7 +158,7 @@ class Model:
 
     def map_change(self, damping: float) -> smooth_maps.MapChange:
         return smooth_maps.MapChange(
-            self.head.forward(self.state.image), power(self.factors).amax(-1), damping
+            self.head.forward(self.state.image), power(self.factors).amax(-1), damping, self.level.anchor
         )
 
 

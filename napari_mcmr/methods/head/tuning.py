@@ -3,7 +3,7 @@
 Samples and images are in units of the noise, so a weight of 1 equals that of a line that was measured once.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,9 @@ IMAGE_DAMPING = 1e-3
 """Of a change of the image, which keeps frequencies that no line covers from drifting."""
 GAIN_SPREAD = 0.05
 """Expected size of a shot's log gain. Pulsing fluid and eddy currents give a few percent."""
+LEAST_GAIN_SPREAD, UNEVEN_MISFIT = 0.02, 1.3
+"""A still head's gains go into its image if they spread by this much. They are sought if plain SENSE leaves
+this mean squared misfit on the central lines."""
 GRID_MARGIN = 6
 """Samples by which a coarse grid is wider than the data that it explains: coils and rotation spread
 k-space."""
@@ -45,6 +48,13 @@ class Pass:
     """Of the slice's work, for the progress bar."""
     is_wide: bool = False
     """It looks for large shifts: rotations stay as they are, and no shot is rejected."""
+    focus: float = 0.0
+    """Weight of the image's total variation. Where the samples leave the poses open, sharpness decides.
+    Poses then come slowly, so no shot is rejected."""
+
+
+FOCUS, FOCUS_EDGE = 0.1, 0.02
+"""That weight, and the difference between pixels, as a share of the brightness, that counts as an edge."""
 
 
 def passes(grid: tuple[int, int], shots: int) -> list[Pass]:
@@ -65,10 +75,44 @@ def wide_passes(shots: int) -> list[Pass]:
     ]
 
 
+def referenced_passes(grid: tuple[int, int], shots: int) -> list[Pass]:
+    """With a separate reference the centre of k-space has gaps too.
+
+    Few lines, and a prior, keep the fit on track.
+    """
+    first = Pass((32, _size(max(48, 6 * shots))), 10, 0.05, 5, 15, STRONG_DAMPING, 0.1)
+    later = [replace(this, tolerance_mm=0.05, most_steps=6) for this in passes(grid, shots)]
+    return [*(replace(this, focus=FOCUS) for this in (first, *later[:-1])), replace(later[-1], most_steps=2)]
+
+
+SEGMENT_PASSES = [
+    Pass((32, 96), 16, 0.03, 4, 15, STRONG_DAMPING, 0.1, focus=FOCUS),
+    Pass((48, 128), 12, 0.03, 4, 15, STRONG_DAMPING, 0.2, focus=FOCUS),
+]
+"""For whole stretches of shots."""
+
+
+def loose_passes(grid: tuple[int, int], shots: int) -> list[Pass]:
+    """For shots that are loosely linked: every one needs its lines, and the poses come slowly."""
+    steps = 16 if shots <= MOST_SEGMENTS else 5
+    return [
+        Pass((64, grid[1]), steps, 0.02, 4, 15, STRONG_DAMPING, 0.3, focus=FOCUS),
+        Pass((96, grid[1]), steps // 2, 0.02, 4, 15, STRONG_DAMPING, 0.5, focus=FOCUS),
+    ]
+
+
+MOST_SEGMENTS = 16
+"""Loosely linked shots beyond this many are first fitted in stretches, and then tied along time."""
+LEAST_JUMP = 0.4
+"""Summed log excess of the misfit between two shots' neighbouring lines at which a stretch ends."""
+SPARSE_REST_MM = 0.05
+"""Movement in a quarter of a second that counts as rest between tied shots."""
 SAME_POSE_MM, SAME_POSE_PX = 0.025, 0.06
 """Successive shots this close share one pose, and so one move of the head. The image cannot show it."""
 LEAST_MOTION_PX = 0.1
 """Motion below this changes the image less than the noise does."""
+SUSPECT_PX = 0.25
+"""A fit that finds more than this, and yet does not help, has failed: the head cannot be called still."""
 LEAST_EXPLAINED = 0.15
 """Share of a still head's misfit that motion must explain. Poses fitted to pulsing fluid explain less."""
 LEAST_SHARPENING = 0.002
@@ -177,8 +221,9 @@ REST_MM, ROUGH_REST_MM = 0.02, 0.1
 """Movement in a quarter of a second that counts as rest: later, and in the first steps."""
 POSE_DAMPING = 10.0
 """Of a change of pose, per mm² or degree². It fixes the common pose, which the samples leave open."""
-STACK_GAIN_SPREAD = (0.005, 0.01)
-"""Of a shot's log gain and phase. Looser ones are used up to make the volume smoother than it is."""
+TIED_GAIN_SPREAD = (0.005, 0.01)
+"""Of a shot's log gain and phase, where poses are tied in time. Looser ones are used up to smooth the
+image."""
 ORDINARY_MISFIT, LEAST_MISFIT = 1.3, 0.5
 """Up to this multiple of the median misfit a shot has full weight; and the least median that is believed."""
 LEAST_STACK_WEIGHT = 0.02

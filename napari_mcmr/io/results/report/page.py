@@ -68,7 +68,7 @@ def _cine_panels(
     images: list[np.ndarray], flow: np.ndarray, spacing: tuple[float, float], frame_time_s: float | None
 ) -> dict[str, Any]:
     row, _ = pictures.busiest_pixel(images[1])
-    frame, longest = int(np.linalg.norm(flow, axis=1).sum((1, 2)).argmax()), longest_flow(flow)
+    frame, longest = int(np.linalg.norm(flow, axis=1).sum((1, 2)).argmax()), longest_flow(flow, images[1])
     # One animation for both, so that they stay in step.
     movie = [
         pictures.true_aspect(both, spacing) for both in np.concatenate(images, -1)[:_MOST_ANIMATED_FRAMES]

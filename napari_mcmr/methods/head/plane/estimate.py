@@ -13,6 +13,7 @@ from napari_mcmr.methods.head import tuning
 from napari_mcmr.methods.head.model import Level, Model, Unknowns
 from napari_mcmr.methods.head.plane.fit import Fit
 from napari_mcmr.methods.head.plane.gauss_newton import gauss_newton_step
+from napari_mcmr.methods.head.plane.segments import find_segments
 from napari_mcmr.methods.head.plane.timeline import PosePrior, align
 from napari_mcmr.methods.head.plane.turns import MOST_SHOTS, find_turns
 from napari_mcmr.methods.head.slice import HeadSlice
@@ -26,19 +27,48 @@ def estimate(
     head: HeadSlice, index: int, start: Motion, prior: PosePrior, settings: MotionSettings
 ) -> Steps[Estimate]:
     """The motion that best explains a slice's samples, in the head pose of the timeline behind `prior`."""
-    data = head.data
-    coarse, middle, fine = tuning.passes(data.grid, len(start.times))
-    fit = Fit(head, index, start, prior, settings.reject)
-    yield from fit.refine(coarse, middle)
-    if len(start.times) <= MOST_SHOTS and _may_be_stuck(fit):
+    data, shots = head.data, len(start.times)
+    if data.is_loosely_linked:  # a shot's misfit then says little, so none is rejected
+        if shots > tuning.MOST_SEGMENTS and prior.is_blind:
+            start = yield from _in_segments(head, index, start)
+        fit, (*first, last) = Fit(head, index, start, prior, False), tuning.loose_passes(data.grid, shots)
+    else:
+        passes = tuning.passes if data.reference is None else tuning.referenced_passes
+        fit, (*first, last) = Fit(head, index, start, prior, settings.reject), passes(data.grid, shots)
+    yield from fit.refine(*first)
+    if shots <= MOST_SHOTS and not data.is_loosely_linked and _may_be_stuck(fit):
         fit = yield from _second_opinion(fit)
-    unexplained = Model(fit.level, replace(fit.state, weights=np.ones(len(start.times)))).unexplained()
+    unexplained = Model(fit.level, replace(fit.state, weights=np.ones(shots))).unexplained()
     if held := _held_still(data, fit.level, fit.state, _aligned(fit.motion, prior), prior):
         return replace(held, unexplained=unexplained)
-    yield from fit.refine(fine)
+    yield from fit.refine(last)
     motion = _aligned(fit.motion, prior)
     poses = _in_runs(motion.poses, min(tuning.SAME_POSE_MM, tuning.SAME_POSE_PX * data.pixel_mm))
     return Estimate(replace(motion, poses=poses), not motion.has_wide_gaps, unexplained)
+
+
+def _in_segments(head: HeadSlice, index: int, start: Motion) -> Steps[Motion]:
+    """One pose for each stretch between abrupt movements.
+
+    Shot by shot, such a jump is out of the fit's reach.
+    """
+    segments, readouts = find_segments(head.data), head.data.readouts.copy()
+    if not segments.any():
+        return start
+    readouts["shot"], times = (
+        segments[readouts["shot"]],
+        start.times[np.unique(segments, return_index=True)[1]],
+    )
+    fit = Fit(
+        HeadSlice(replace(head.data, readouts=readouts)),
+        index,
+        Motion.still(times),
+        PosePrior.blind(len(times)),
+        False,
+    )
+    for preview in fit.refine(*tuning.SEGMENT_PASSES):
+        yield replace(preview, motion={index: Motion.of_poses(start.times, fit.motion.poses[segments])})
+    return Motion.of_poses(start.times, fit.motion.poses[segments])
 
 
 def _may_be_stuck(fit: Fit) -> bool:
@@ -46,7 +76,7 @@ def _may_be_stuck(fit: Fit) -> bool:
     is_open = (fit.prior.spread_mm > tuning.OPEN_MM) & np.logical_not(fit.prior.is_rejected)
     if not is_open.any():
         return False
-    still_misfit = float(Sense(fit.data).residuals(fit.head.still_image[None, None]).mean())
+    still_misfit = float(Sense(fit.data).misfits(fit.head.still_image[None, None]).mean())
     return fit.data.unexplained(still_misfit) > tuning.LARGE_MISFIT and bool(
         (fit.state.weights[is_open] < 1).any()
         or np.std(find_turns(fit.data) - fit.motion.poses[:, 0]) > tuning.MOST_DISAGREEMENT_DEG
@@ -101,11 +131,11 @@ def _held_still(
     """Do no harm: one pose throughout, if the motion is too small to matter or explains too little."""
     least_mm = tuning.LEAST_MOTION_PX * data.pixel_mm
     is_small = motion.extent_mm < least_mm
-    if not is_small and (
-        prior.confirms(motion) or _explains_more(level, state, not prior.is_blind, data.is_order_known)
-    ):
+    if not is_small and _explains_more(data, level, state, not prior.is_blind, prior.expects(motion)):
         return None
     pose = typical_pose(motion.poses if is_small else prior.poses, motion.weights)
+    if motion.extent_mm > tuning.SUSPECT_PX * data.pixel_mm:
+        return Estimate(Motion.still(motion.times), is_trusted=False, has_failed=True)
     held = Motion.still(motion.times, pose * (displacement_mm(pose) > least_mm))
     return Estimate(replace(held, weights=motion.weights), is_trusted=is_small)
 
@@ -117,18 +147,26 @@ def _entropy(state: Unknowns) -> float:
     )
 
 
-def _explains_more(level: Level, state: Unknowns, is_expected: bool, is_order_known: bool) -> bool:
+def _explains_more(
+    data: SliceData, level: Level, state: Unknowns, has_timeline: bool, is_expected: bool
+) -> bool:
     """Whether the motion explains a fair share of what a still head with fitted gains and maps does not.
 
-    Shots that are only assumed can fit the samples better with a worse image, so they must sharpen it too.
+    If other slices saw the same, any gain beyond chance will do. Shots that are only assumed can fit the
+    samples better with a worse image, so they must sharpen it too. Where the samples tell little, sharpness
+    alone decides.
     """
     pose = typical_pose(state.poses, state.weights)
     still = replace(state, poses=np.tile(pose, (len(state.poses), 1)))
     for _ in range(2):
         still = gauss_newton_step(Model(level, still), None, 6, tuning.MEDIUM_DAMPING)
-    if not is_order_known and _entropy(state) > (1 - tuning.LEAST_SHARPENING) * _entropy(still):
-        return False
+    if data.tells_little or not data.is_order_known:
+        is_sharper = _entropy(state) < (1 - tuning.LEAST_SHARPENING) * _entropy(still)
+        if data.tells_little or not is_sharper:
+            return is_sharper
     with_motion, without = (Model(level, fit).line_misfits().sum(1) @ state.weights for fit in (state, still))
     noise = level.window.sum((1, 2, 3)).cpu().numpy() @ state.weights * (level.samples.shape[-1] - 1)
-    by_chance = 0 if is_expected else 10 * len(state.poses)
-    return bool(without - with_motion > max(tuning.LEAST_EXPLAINED * (without - noise), by_chance))
+    by_chance = (3 if has_timeline else 10) * len(state.poses)
+    return bool(
+        without - with_motion > max(tuning.LEAST_EXPLAINED * (without - noise) * (not is_expected), by_chance)
+    )

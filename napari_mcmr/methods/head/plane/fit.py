@@ -14,11 +14,14 @@ from napari_mcmr.methods.head.plane.gauss_newton import gauss_newton_step
 from napari_mcmr.methods.head.plane.rejection import shot_weights
 from napari_mcmr.methods.head.plane.timeline import PosePrior, align
 from napari_mcmr.methods.head.slice import HeadSlice
+from napari_mcmr.numerics.solver import Prior
+from napari_mcmr.operators.priors import total_variation
 
 
 class Fit:
     level: Level
     state: Unknowns
+    focus: Prior | None
 
     def __init__(
         self, head: HeadSlice, index: int, start: Motion, prior: PosePrior, may_reject: bool
@@ -32,10 +35,13 @@ class Fit:
     def refine(self, *some_passes: tuning.Pass) -> Iterator[Preview]:
         for this in some_passes:
             self.level, poses = Level.of(self.data, this.shape), self.motion.poses
+            brightness = self.data.level * (np.prod(self.data.grid) / np.prod(self.level.shape)) ** 0.5
+            edge = tuning.FOCUS_EDGE * max(float(brightness), 1.0)
+            self.focus = total_variation(this.focus * edge, edge) if this.focus else None
             # Until the image and the maps fit a level, their error would pull even true poses away.
             if self.has_begun:
                 model = Model(self.level, self.state.on(self.level))
-                self.state = gauss_newton_step(model, None, this.opening, this.damping)
+                self.state = gauss_newton_step(model, None, this.opening, this.damping, self.focus)
                 prior, least = self.prior, 2 * self.was_wide
             else:
                 still = Unknowns.still(self.level, self.head.still_image)
@@ -50,8 +56,10 @@ class Fit:
         """Before step `least`, a misfit says little about a shot."""
         for step in range(this.most_steps):
             before = self.state
-            state = gauss_newton_step(Model(self.level, before), prior, this.iterations, this.damping)
-            if self.may_reject and not this.is_wide and step >= least:
+            state = gauss_newton_step(
+                Model(self.level, before), prior, this.iterations, this.damping, self.focus
+            )
+            if self.may_reject and not (this.is_wide or this.focus) and step >= least:
                 weights = np.minimum(shot_weights(Model(self.level, state)), self.most_weight)
                 state = replace(state, weights=weights)
             self.state, self.motion = state, self._as_motion(state)
@@ -67,7 +75,7 @@ class Fit:
     def _as_motion(self, state: Unknowns) -> Motion:
         """Shots that are rejected, or have no line on this level, take their pose from those around them."""
         times, weights = self.motion.times, np.where(state.weights < tuning.REJECTED_BELOW, 0, state.weights)
-        is_known = (weights > 0) & (self.level.readouts >= 0).any(1)
+        is_known = (weights > 0) & ((self.level.readouts >= 0).any(1) | self.level.is_tied)
         poses = align(state.poses, weights * is_known, self.prior)
         poses[~is_known] = interpolate(times[~is_known], times[is_known], poses[is_known])
         return Motion(times, poses, weights)

@@ -15,8 +15,9 @@ from napari_mcmr.data.poses import MM_PER_UNIT, compose, invert
 from napari_mcmr.methods.head import tuning
 from napari_mcmr.methods.head.model import Model, Unknowns, as_rows, changed_gains
 from napari_mcmr.methods.head.plane.timeline import PosePrior
+from napari_mcmr.methods.head.shots import ShotEquations
 from napari_mcmr.numerics.fourier import centred
-from napari_mcmr.numerics.solver import solve
+from napari_mcmr.numerics.solver import Prior, solve
 
 
 def _pose_derivatives(image: Tensor, fov_mm: tuple[float, float]) -> list[Tensor]:
@@ -36,7 +37,11 @@ class _ShotUnknowns:
         state = model.state
         columns = [predicted, 1j * predicted]
         pull = -torch.view_as_real(state.gains.log())
-        precision = torch.full_like(pull, tuning.GAIN_SPREAD**-2)
+        is_tied = model.level.is_tied
+        precision = (
+            pull.new_tensor(tuning.TIED_GAIN_SPREAD if is_tied else [tuning.GAIN_SPREAD] * 2).expand_as(pull)
+            ** -2
+        )
         if prior is not None:
             changes = _pose_derivatives(state.image, model.level.fov_mm)
             columns += [model.to_data(model.sample(change)) for change in changes]
@@ -47,23 +52,42 @@ class _ShotUnknowns:
             )
         self.jacobian = torch.cat([as_rows(column) for column in columns], 1)
         gram = self.jacobian @ self.jacobian.mT
-        self.inverse = torch.linalg.inv_ex(
-            gram + torch.diag_embed(precision + 1e-5 * gram.diagonal(0, 1, 2))
-        ).inverse
-        self.prior_pull = (precision * pull)[:, None]
+        gram = gram + torch.diag_embed(precision + 1e-5 * gram.diagonal(0, 1, 2))
+        self.prior_pull, self.tied = (precision * pull)[:, None], None
+        if is_tied and prior is not None:
+            grams, pulls = (part.cpu().double().numpy() for part in (gram, precision * pull))
+            self.tied = ShotEquations(
+                grams, pulls, model.level.times, state.poses, state.weights, tuning.SPARSE_REST_MM
+            )
+        else:
+            self.inverse = torch.linalg.inv(gram)
 
-    def fit(self, data: Tensor, pull: Tensor | float = 0.0) -> Tensor:
-        return (as_rows(data) @ self.jacobian.mT + pull) @ self.inverse
+    def fit(self, data: Tensor, with_priors: bool = False) -> Tensor:
+        projections = as_rows(data) @ self.jacobian.mT
+        if self.tied:
+            return projections.new_tensor(self.tied.solve(projections[:, 0].cpu().numpy(), with_priors))[
+                :, None
+            ]
+        return (projections + self.prior_pull if with_priors else projections) @ self.inverse
 
-    def unexplained(self, data: Tensor, pull: Tensor | float = 0.0) -> Tensor:
-        return data - torch.view_as_complex((self.fit(data, pull) @ self.jacobian).view(*data.shape, 2))
+    def unexplained(self, data: Tensor, with_priors: bool = False) -> Tensor:
+        return data - torch.view_as_complex(
+            (self.fit(data, with_priors) @ self.jacobian).view(*data.shape, 2)
+        )
 
 
-def gauss_newton_step(model: Model, prior: PosePrior | None, iterations: int, damping: float) -> Unknowns:
-    """A better state. Without a prior for them, the poses stay as they are."""
+def gauss_newton_step(
+    model: Model, prior: PosePrior | None, iterations: int, damping: float, focus: Prior | None = None
+) -> Unknowns:
+    """A better state. Without a prior for them, the poses stay as they are.
+
+    `focus` is a prior on the image, for samples that leave the poses open.
+    """
     state, maps = model.state, model.map_change(damping)
     predicted = model.to_data(maps.forward(state.maps))
     shots, residual = _ShotUnknowns(model, predicted, prior), model.measured() - predicted
+
+    sharpen = focus(state.image) if focus else torch.zeros_like
 
     def split(change: Tensor) -> tuple[Tensor, Tensor]:
         image, whitened = change.split([state.image.numel(), state.maps.numel()])
@@ -72,20 +96,23 @@ def gauss_newton_step(model: Model, prior: PosePrior | None, iterations: int, da
     def forward(image: Tensor, coefficients: Tensor) -> Tensor:
         return model.to_data(model.sample(image).add_(maps.forward(coefficients)))
 
-    def adjoint(data: Tensor, image: Tensor | float = 0.0, coefficients: Tensor | None = None) -> Tensor:
-        """The adjoint of `forward`, plus the damping of the change that gave the data."""
-        samples = model.from_data(data)
-        parts = model.spread(samples) + tuning.IMAGE_DAMPING * image, maps.adjoint(samples, coefficients)
+    def adjoint(data: Tensor, pull: Tensor, coefficients: Tensor | None = None) -> Tensor:
+        """The adjoint of `forward`, plus the priors' part: `pull` on the image, and that on the maps."""
+        samples, present = model.from_data(data), state.maps if coefficients is None else None
+        parts = (
+            model.spread(samples) + pull,
+            maps.adjoint(samples, coefficients, present),
+        )
         return torch.cat([part.flatten() for part in parts])
 
     def normal(change: Tensor) -> Tensor:
-        parts = split(change)
-        return adjoint(shots.unexplained(forward(*parts)), *parts)
+        image, coefficients = split(change)
+        pull = sharpen(image).add_(image, alpha=tuning.IMAGE_DAMPING)
+        return adjoint(shots.unexplained(forward(image, coefficients)), pull, coefficients)
 
-    image, coefficients = split(
-        solve(normal, adjoint(shots.unexplained(residual, shots.prior_pull)), iterations)
-    )
-    step = shots.fit(residual - forward(image, coefficients), shots.prior_pull)[:, 0]
+    right_hand_side = adjoint(shots.unexplained(residual, with_priors=True), -sharpen(state.image))
+    image, coefficients = split(solve(normal, right_hand_side, iterations))
+    step = shots.fit(residual - forward(image, coefficients), with_priors=True)[:, 0]
     return replace(
         state,
         image=state.image + image,

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 from torch import Tensor
 
 from napari_mcmr.data.motion import Motion
 from napari_mcmr.data.outcome import Estimate, Preview, Solution, Solved, Steps
 from napari_mcmr.data.trajectory import in_kind
+from napari_mcmr.methods.head import tuning
 from napari_mcmr.methods.head.plane.estimate import estimate
 from napari_mcmr.methods.head.plane.reconstruct import Problem, pose_problem, reconstruct
 from napari_mcmr.methods.head.plane.timeline import PosePrior, Timeline
@@ -63,11 +65,22 @@ class InPlane(Method):
 
         return self.workspace.load(index).cached("uncorrected", (settings, self.own), solve)
 
+    def _is_uneven(self, index: int) -> bool:
+        """Whether a still head's shots may differ in gain. Only `joint` looks into that."""
+        data = self.head(index).data
+        if self.settings.motion.method != "joint" or data.obstacle or data.tells_little:
+            return False
+        is_central = np.abs(data.readouts["line"]) <= tuning.MAP_GRID[0] // 2
+        return bool(self.uncorrected(index).residuals[is_central].mean() > tuning.UNEVEN_MISFIT)
+
     def _problem(self, index: int, motion: Motion) -> Steps[Problem]:
         loaded, key = self.workspace.load(index), (motion, self.settings.image.operator)
         if not loaded.holds("problem", key):
             loaded.kept.pop("problem", None)  # its tables are large
-            loaded.kept["problem"] = key, (yield from pose_problem(self.head(index), *key))
+            loaded.kept["problem"] = (
+                key,
+                (yield from pose_problem(self.head(index), *key, motion.is_still and self._is_uneven(index))),
+            )
         return loaded.latest("problem")
 
     def _first_picture(self, index: int, motion: Motion) -> Preview | None:
@@ -82,7 +95,7 @@ class InPlane(Method):
 
     def reconstruct(self, index: int, motions: Mapping[int, Motion]) -> Steps[dict[int, Solution]]:
         motion, head = motions[index], self.head(index)
-        if motion.is_still and not motion.poses.any():
+        if motion.is_still and not motion.poses.any() and not self._is_uneven(index):
             solved = self.uncorrected(index)
         else:
             if first := self._first_picture(index, motion):

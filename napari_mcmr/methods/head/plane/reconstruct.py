@@ -60,7 +60,13 @@ class Problem:
                 replace(data, maps=smooth_maps.images(fitted.maps, data.grid)[None]), motion
             )
         else:
-            encoding = MovingSense(data, fitted.maps, motion.poses[shots], motion.weights[shots])
+            encoding = MovingSense(
+                data,
+                fitted.maps,
+                motion.poses[shots],
+                motion.weights[shots],
+                (fitted.gains / fitted.gains.abs().mean())[data.column("shot")],
+            )
         return cls(encoding, start, smooth_maps.shading(data, fitted.maps), fitted)
 
     @cached_property
@@ -74,15 +80,20 @@ class Problem:
         return torch.full_like(self.shading[0], self.encoding.data.line_density)
 
 
-def pose_problem(head: HeadSlice, motion: Motion, operator: str) -> Steps[Problem]:
-    """Set up the solve for a motion. Maps made from corrupted data are wrong, so they are fitted again."""
-    if motion.is_still or not head.data.level:
+def pose_problem(head: HeadSlice, motion: Motion, operator: str, with_gains: bool = False) -> Steps[Problem]:
+    """Set up the solve for a motion. Maps made from corrupted data are wrong, so they are fitted again.
+
+    A still head is spared that, unless its shots may differ in gain.
+    """
+    if not head.data.level or (motion.is_still and not with_gains):
         return Problem.still(head, motion.poses[0])
     level = Level.of(head.data, tuning.MAP_GRID)
     fitted = Unknowns.still(level, head.still_image).posed(level, motion.poses, motion.weights)
     for number, (iterations, damping) in enumerate(tuning.MAP_FITS, 1):
         fitted = gauss_newton_step(Model(level, fitted), None, iterations, damping)
         yield Preview("Fitting coil maps", 0.5 + 0.1 * number / len(tuning.MAP_FITS))
+    if motion.is_still and fitted.gains.log().std() < tuning.LEAST_GAIN_SPREAD:
+        return Problem.still(head, motion.poses[0])
     return Problem.moving(head.data, fitted, motion, operator)
 
 
@@ -115,4 +126,4 @@ def reconstruct(
         chosen = regulariser(settings, head.data, head.wiener)
         solver = minimise(*equations, chosen.prior, iterations, start, chosen.preconditioner(problem.density))
     image, changes = yield from follow(solver, iterations, shown if is_shown else None)
-    return Solved(shown(image), problem.encoding.residuals(image).cpu().numpy(), changes), image
+    return Solved(shown(image), problem.encoding.misfits(image).cpu().numpy(), changes), image

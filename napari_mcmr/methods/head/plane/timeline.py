@@ -48,8 +48,8 @@ class PosePrior:
             spread_mm=np.where(self.is_steady, tuning.FIXED_MM, self.spread_mm),
         )
 
-    def confirms(self, motion: Motion) -> bool:
-        """Whether other slices saw the same movements at most of these shots, so that they are real."""
+    def expects(self, motion: Motion) -> bool:
+        """Whether other slices saw the same movements at most of these shots."""
         seen = replace(motion, weights=motion.weights * self.is_steady)
         if seen.weights.mean() < 0.5:
             return False

@@ -17,10 +17,10 @@ from napari_mcmr.data.outcome import Preview, Steps
 from napari_mcmr.data.poses import compose, displacement_mm, interpolate, invert, typical_pose
 from napari_mcmr.methods.head import tuning
 from napari_mcmr.methods.head.model import Level, Model, Unknowns, changed_gains
+from napari_mcmr.methods.head.shots import ShotEquations
 from napari_mcmr.methods.head.slice import HeadSlice
 from napari_mcmr.methods.head.stack.layout import Stack
 from napari_mcmr.methods.head.stack.linearised import Linearised
-from napari_mcmr.methods.head.stack.shots import ShotEquations
 from napari_mcmr.methods.interface import Workspace
 from napari_mcmr.numerics.fourier import change_grid
 from napari_mcmr.numerics.solver import conjugate_gradients, last
@@ -141,10 +141,12 @@ class StackFit:
         terms = each(lambda index: Linearised(*self._model(index), map_damping, with_poses), stack.slices)
         grams = torch.cat(each(lambda term: term.jacobian @ term.jacobian.mT, terms))
         gains = torch.cat([own.gains for own in self.unknowns.values()])
+        precision = np.r_[np.power(tuning.TIED_GAIN_SPREAD, -2), [tuning.POSE_DAMPING] * 6 * with_poses]
+        present = np.pad(torch.view_as_real(gains.log()).cpu().numpy(), [(0, 0), (0, 6 * with_poses)])
         shots = ShotEquations(
-            grams.cpu().double().numpy(),
+            grams.cpu().double().numpy() + np.diag(precision),
+            -precision * present,
             stack.times,
-            torch.view_as_real(gains.log()).cpu().numpy(),
             self.poses if with_poses else None,
             self.weights,
             tuning.ROUGH_REST_MM if is_rough else tuning.REST_MM,
@@ -154,10 +156,9 @@ class StackFit:
         brightness = level * np.sqrt(np.prod(head.grid) / volume[0].numel())
         prior = across_layers(tie, tuning.LAYER_EDGE * (1 + is_rough) * brightness)(volume)
         maps = self.unknowns[stack.slices[0]].maps.flatten(0, 1)
-        no_change = maps.new_zeros(len(terms), *maps.shape)
 
         def split(change: Tensor) -> tuple[Tensor, Tensor]:
-            return change[: volume.numel()].view_as(volume), change[volume.numel() :].view_as(no_change)
+            return change[: volume.numel()].view_as(volume), change[volume.numel() :].view(-1, *maps.shape)
 
         def fit_shots(projections: Sequence[Tensor], with_priors: bool) -> list[Tensor]:
             step = grams.new_tensor(shots.solve(torch.cat(list(projections)).cpu().numpy(), with_priors))
@@ -168,10 +169,13 @@ class StackFit:
             return (data := terms[n].forward(layers, whitened[n])), terms[n].project(data)
 
         def adjoint(
-            data: Sequence[Tensor], steps: Sequence[Tensor], total: Tensor, whitened: Tensor
+            data: Sequence[Tensor], steps: Sequence[Tensor], total: Tensor, whitened: Tensor | None
         ) -> Tensor:
             parts = each(
-                lambda n: terms[n].adjoint(terms[n].without(data[n], steps[n]), whitened[n]), numbers
+                lambda n: terms[n].adjoint(
+                    terms[n].without(data[n], steps[n]), None if whitened is None else whitened[n]
+                ),
+                numbers,
             )
             for term, (layers, _) in zip(terms, parts, strict=True):
                 total[term.near] += layers
@@ -190,7 +194,7 @@ class StackFit:
 
         numbers, residuals = range(len(terms)), [term.residual for term in terms]
         projections = [term.project(term.residual) for term in terms]
-        pull = adjoint(residuals, fit_shots(projections, True), -prior(volume), no_change)
+        pull = adjoint(residuals, fit_shots(projections, True), -prior(volume), None)
         change = last(conjugate_gradients(normal, pull, iterations, 0.0, precondition)).solution
 
         explained = each(partial(forward, change), numbers)

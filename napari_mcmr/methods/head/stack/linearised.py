@@ -31,10 +31,16 @@ class Linearised:
             samples.add_(self.maps.forward(self.maps.coefficients(whitened))) if self.maps else samples
         )
 
-    def adjoint(self, data: Tensor, whitened: Tensor) -> tuple[Tensor, Tensor]:
-        """For the layers `near` and for the maps, the latter plus the damping of the change `whitened`."""
-        samples = self.model.from_data(data)
-        for_maps = self.maps.adjoint(samples, self.maps.coefficients(whitened)) if self.maps else whitened
+    def adjoint(self, data: Tensor, whitened: Tensor | None) -> tuple[Tensor, Tensor]:
+        """For the layers `near`, and for the maps with their priors: on a change `whitened`, or else on
+        themselves."""
+        samples, maps = self.model.from_data(data), self.model.state.maps
+        if self.maps is None:
+            for_maps = torch.zeros_like(maps)
+        elif whitened is None:
+            for_maps = self.maps.adjoint(samples, present=maps)
+        else:
+            for_maps = self.maps.adjoint(samples, self.maps.coefficients(whitened))
         return self.model.spread(samples), for_maps
 
     def project(self, data: Tensor) -> Tensor:

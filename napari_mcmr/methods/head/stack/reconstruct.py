@@ -179,7 +179,7 @@ class SlabSolver:
             operator = self._term(fitted, own).operator
             return Solved(
                 self._shown(fitted, own, volume),
-                operator.residuals(volume[operator.near]).cpu().numpy(),
+                operator.misfits(volume[operator.near]).cpu().numpy(),
                 changes,
             )
 
