@@ -18,8 +18,8 @@ def entropy_gain_percent(before: np.ndarray, after: np.ndarray) -> float:
 def longest_flow(flow: np.ndarray, frames: np.ndarray) -> float:
     """The longest step of the tissue that visibly moves, but for the wildest twentieth of its pixels.
 
-    `flow` is [frame, 2, read, phase] and `frames` [frame, read, phase]. The image's rim is left out: a flow has
-    nothing to hold on to there.
+    `flow` is [frame, 2, read, phase] and `frames` [frame, read, phase]. The image's rim is left out: a flow
+    has nothing to hold on to there.
     """
     rows, columns = (slice(size // 12, size - size // 12) for size in frames.shape[1:])
     activity = np.abs(frames[:, rows, columns]).std(0)

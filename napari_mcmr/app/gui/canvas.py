@@ -215,7 +215,7 @@ class Canvas:
         if result is None or result.flow is None or not {FLOW_VECTORS, FLOW_COLOURS} & set(self.extras):
             return
         flow = bench.gallery.stacks.upright.flow(result.flow)
-        longest = longest_flow(flow[..., ::2, ::2]) or 1.0
+        longest = longest_flow(result.flow[..., ::2, ::2], result.corrected[..., ::2, ::2]) or 1.0
         if FLOW_COLOURS in self.extras:
             layers.put_slice(FLOW_COLOURS, flow_colours(flow, longest), bench.slice, rgb=True)
         if FLOW_VECTORS in self.extras:

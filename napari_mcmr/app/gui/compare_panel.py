@@ -17,7 +17,7 @@ _COLOURS = {"corrected": "#3fb871", "no motion found": "#3fb871", **dict.fromkey
 _COLUMNS = {
     "Slice": "Counted from 0 in spatial order.",
     "Verdict": "What the correction achieved.",
-    "Artefacts (%)": "The share of the signal that contradicts the image, before and after. Clean is under 4.",
+    "Artefacts (%)": "The share of the signal that contradicts the image, before and after. Clean: under 4.",
     "Gain (%)": "Fall of the image's entropy: ghosts and blur raise it.",
 }
 

@@ -1,7 +1,7 @@
 """Every tuning constant of the cine methods, with its unit and its reason.
 
-Changes and smoothings are shares of the tissue's brightness. The priors are Laplace priors on such shares, so in
-units of the noise their weights are divided by the brightness, and λ grows with the noise's variance.
+Changes and smoothings are shares of the tissue's brightness. The priors are Laplace priors on such shares,
+so in units of the noise their weights are divided by the brightness, and λ grows with the noise's variance.
 """
 
 TEMPORAL, SPATIAL = 13.0, 0.7

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_mcmr.data.architectures import GraftShape
+from napari_mcmr.methods.cine.tuning import PAPER_LAMBDA
 from napari_mcmr.methods.graft import parts
 from napari_mcmr.methods.graft.parts import STRIDE, convolution
-from napari_mcmr.methods.graft.unrolled import PAPER_LAMBDA
 from napari_mcmr.operators.warp import exponentiate
 
 

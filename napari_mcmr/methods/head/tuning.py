@@ -21,6 +21,8 @@ IMAGE_DAMPING = 1e-3
 """Of a change of the image, which keeps frequencies that no line covers from drifting."""
 GAIN_SPREAD = 0.05
 """Expected size of a shot's log gain. Pulsing fluid and eddy currents give a few percent."""
+AMPLITUDE_ERROR = 0.06
+"""Of a moving shot's fitted log amplitude, which also takes up what the maps and the poses miss."""
 LEAST_GAIN_SPREAD, UNEVEN_MISFIT = 0.02, 1.3
 """A still head's gains go into its image if they spread by this much. They are sought if plain SENSE leaves
 this mean squared misfit on the central lines."""

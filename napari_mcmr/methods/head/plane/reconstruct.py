@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from napari_mcmr.calibration.display import render
 from napari_mcmr.data.motion import Motion
@@ -65,7 +66,7 @@ class Problem:
                 fitted.maps,
                 motion.poses[shots],
                 motion.weights[shots],
-                (fitted.gains / fitted.gains.abs().mean())[data.column("shot")],
+                trusted_gains(fitted.gains, motion.is_still)[data.column("shot")],
             )
         return cls(encoding, start, smooth_maps.shading(data, fitted.maps), fitted)
 
@@ -78,6 +79,13 @@ class Problem:
         if isinstance(self.encoding, MovingSense):
             return self.encoding.density()
         return torch.full_like(self.shading[0], self.encoding.data.line_density)
+
+
+def trusted_gains(gains: Tensor, is_still: bool) -> Tensor:
+    """[shot]: the fitted phases, and as much of the fitted amplitudes as stands out from their error."""
+    amplitudes = gains.abs().log()
+    error = 0.0 if is_still else tuning.AMPLITUDE_ERROR
+    return gains.sgn() * functional.softshrink(amplitudes - amplitudes.median(), error).exp()
 
 
 def pose_problem(head: HeadSlice, motion: Motion, operator: str, with_gains: bool = False) -> Steps[Problem]:
