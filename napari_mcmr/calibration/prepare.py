@@ -84,7 +84,7 @@ def prepare(scan: Scan, index: int, settings: CoilSettings, device: torch.device
     width = [min(CALIBRATION, size - 1) | 1 for size in grid]
     block, counts = average_lines(samples[source], lines[source], width[1])
     block = fit_centre(to_kspace(block, [1]), width)
-    has_gaps = np.mean(np.diff(np.unique(readouts["line"][:count])) >= _WIDE_GAP) > 0.2
+    has_gaps = bool(np.mean(np.diff(np.unique(readouts["line"][:count])) >= _WIDE_GAP) > 0.2)
     maps = espirit(block, counts > 0, grid, scan.kind == "cine", has_gaps)
     centre = average_lines(samples[:count], lines[:count], width[1])[0]
     energy = float(bright_level(power(to_image(centre, [2])).sum(0))) - 2 * len(centre)  # less the noise

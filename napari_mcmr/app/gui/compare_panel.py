@@ -13,7 +13,8 @@ from napari_mcmr.data.outcome import DOUBTFUL, worst
 from napari_mcmr.io.results.result import describe_model
 
 _MODES = get_args(Mode)
-_COLOURS = {"corrected": "#3fb871", "no motion found": "#3fb871", **dict.fromkeys(DOUBTFUL[:-1], "#e5484d")}
+_COLOURS: dict[str, str] = {"corrected": "#3fb871", "no motion found": "#3fb871"}
+_COLOURS |= dict.fromkeys(DOUBTFUL[:-1], "#e5484d")
 _COLUMNS = {
     "Slice": "Counted from 0 in spatial order.",
     "Verdict": "What the correction achieved.",

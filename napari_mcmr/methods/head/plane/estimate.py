@@ -44,7 +44,7 @@ def estimate(
     yield from fit.refine(last)
     motion = _aligned(fit.motion, prior)
     poses = _in_runs(motion.poses, min(tuning.SAME_POSE_MM, tuning.SAME_POSE_PX * data.pixel_mm))
-    return Estimate(replace(motion, poses=poses), not motion.has_wide_gaps, unexplained)
+    return Estimate(replace(motion, poses=poses), not motion.has_wide_gaps, unexplained=unexplained)
 
 
 def _in_segments(head: HeadSlice, index: int, start: Motion) -> Steps[Motion]:
