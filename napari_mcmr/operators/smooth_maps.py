@@ -68,8 +68,12 @@ class Anchor:
         maps = images(coefficients, self.shape)[: len(self.directions)]
         directions = self.directions[: len(maps)]
         along = (directions.conj() * maps).sum(0) / power(directions).sum(0).clamp(min=1e-9)
-        across = (maps - directions * along) * self.weights
-        return (self.read.T @ (across @ self.waves.mH).permute(1, 2, 0).flatten(1)).view(WAVES * TAPS, -1)
+        return self.pull(maps - directions * along)
+
+    def pull(self, maps: Tensor) -> Tensor:
+        """[wave * tap, coil]: the adjoint of `images` for weighted maps [coil, read, phase]."""
+        along_read = ((maps * self.weights) @ self.waves.mH).permute(1, 2, 0).flatten(1)
+        return (self.read.T @ along_read).view(WAVES * TAPS, -1)
 
 
 class MapChange:

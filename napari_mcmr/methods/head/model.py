@@ -84,12 +84,12 @@ class Unknowns:
     weights: np.ndarray
 
     @classmethod
-    def still(cls, level: Level, image: Tensor) -> Self:
+    def still(cls, level: Level, image: Tensor, phase_in_maps: bool = False) -> Self:
         """No motion, and the smooth maps that go with a SENSE `image` made with the ESPIRiT maps."""
         _, shots, _, coils = level.samples.shape
         no_maps = image.new_zeros(smooth_maps.WAVES, TAPS, coils)
         state = cls(
-            change_grid(image, level.shape),
+            change_grid(image.abs() + 0j if phase_in_maps else image, level.shape),
             no_maps,
             np.zeros((shots, 3)),
             image.new_ones(shots),
@@ -97,7 +97,11 @@ class Unknowns:
         )
         model = Model(level, state)
         change = model.map_change(tuning.STRONG_DAMPING)
-        return replace(state, maps=change.coefficients(change.adjoint(model.from_data(model.measured()))))
+        whitened = change.adjoint(model.from_data(model.measured()))
+        if anchor := level.anchor:
+            phase = change_grid(image, anchor.shape).sgn() if phase_in_maps else 1
+            whitened += change.whiten @ anchor.pull(anchor.directions * phase)
+        return replace(state, maps=change.coefficients(whitened))
 
     def posed(self, level: Level, poses: np.ndarray, weights: np.ndarray) -> Self:
         """A still state with a motion. Its image showed the head's mean pose, and is moved back."""

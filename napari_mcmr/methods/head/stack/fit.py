@@ -101,7 +101,7 @@ class StackFit:
 
         def still(index: int) -> Unknowns:
             """The maps take all of the phase, so that neighbouring slices' images agree."""
-            return Unknowns.still(self.levels[index], self.heads[index].still_image.abs() + 0j)
+            return Unknowns.still(self.levels[index], self.heads[index].still_image, phase_in_maps=True)
 
         stack = self.stack
         self.levels = dict(zip(stack.slices, self.workspace.map(level, stack.slices), strict=True))
