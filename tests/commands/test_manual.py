@@ -1,8 +1,10 @@
 """The examples, the sample data and the stored formats."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import napari_mcmr
 from napari_mcmr import Result, correct, read
 from napari_mcmr.app.workbench.documents import NODDING, open_path
 from napari_mcmr.app.workbench.model import Workbench
+from napari_mcmr.data.settings import METHODS, REGULARISERS
 from napari_mcmr.research.simulate.recipes import CineRecipe, TseRecipe
 
 from helpers import difference
@@ -53,6 +56,27 @@ def test_a_stored_tse_project_opens_with_its_edits():
         )
         < 0.02
     )
+
+
+def test_a_stored_project_in_six_parameters_opens_with_its_edits():
+    folder = STORED.with_name("2")
+    saved, bench = Result.load(folder / "tse"), Workbench(open_path(folder / "tse")[0])
+    assert (saved.corrected.shape, saved.summary.motion_source) == ((32, 32, 5), "edited")
+    assert saved.applied[2].poses[1, 3] == 0.5
+    assert all(np.allclose(bench.motions()[n].poses, saved.applied[n].poses, atol=1e-4) for n in range(5))
+    assert bench.state.edits.poses
+    assert Result.load(folder / "cine").flow.shape == (24, 24, 1, 3, 2)
+
+
+def test_the_architecture_pages_method_and_prior_work(head, monkeypatch):
+    page, toy = (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), ModuleType("toy")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), toy.__dict__)
+    monkeypatch.setitem(sys.modules, "napari_mcmr.methods.toy", toy)
+    monkeypatch.setitem(METHODS["tse"], "joint", "toy.Toy")
+    assert not correct(head.scan, slices=[1]).motion[1].poses.any()
+    before = correct(head.scan, slices=[1]).corrected
+    monkeypatch.setitem(REGULARISERS, "tv", "toy.sparse")
+    assert correct(head.scan, slices=[1]).corrected.mean() < before.mean()
 
 
 def test_a_stored_cine_result_opens():
