@@ -90,7 +90,7 @@ class Driver:
 
     def click_shot(self, shot):
         motion = self.bench.motions()[self.bench.slice]
-        point = motion.times[shot], motion.poses[shot, 0]
+        point = motion.times[shot], motion.poses[shot, 3 * motion.is_in_space]  # the first rotation
         return self.drag_in_plot(0, point, point)
 
     def open(self, path):

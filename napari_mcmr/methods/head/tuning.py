@@ -104,7 +104,7 @@ def loose_passes(grid: tuple[int, int], shots: int) -> list[Pass]:
 
 
 MOST_SEGMENTS = 16
-"""Loosely linked shots beyond this many are first fitted in stretches, and then tied along time."""
+"""Loosely linked shots are first fitted in up to this many stretches. More shots are tied along time."""
 LEAST_JUMP = 0.4
 """Summed log excess of the misfit between two shots' neighbouring lines at which a stretch ends."""
 SPARSE_REST_MM = 0.05

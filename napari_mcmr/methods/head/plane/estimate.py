@@ -29,7 +29,7 @@ def estimate(
     """The motion that best explains a slice's samples, in the head pose of the timeline behind `prior`."""
     data, shots = head.data, len(start.times)
     if data.is_loosely_linked:  # a shot's misfit then says little, so none is rejected
-        if shots > tuning.MOST_SEGMENTS and prior.is_blind:
+        if prior.is_blind:
             start = yield from _in_segments(head, index, start)
         fit, (*first, last) = Fit(head, index, start, prior, False), tuning.loose_passes(data.grid, shots)
     else:
