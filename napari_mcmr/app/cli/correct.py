@@ -53,7 +53,9 @@ def job_from(motion: Path | None, image: str | None, **flags: Any) -> "Correctio
 def correct(path: Path, output: Path, overwrite: bool, device: str, **flags: Any) -> None:
     """Correct one scan, TSE or cine, and write a result folder."""
     from napari_mcmr.data.outcome import worst
+    from napari_mcmr.io.files import isolation
 
+    isolation.start()
     with progress_bar() as progress:
         summaries = replace(job_from(**flags), named=tuple(given(flags))).run(
             path, output, overwrite, device, progress

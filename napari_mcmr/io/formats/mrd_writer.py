@@ -6,40 +6,12 @@ from xml.etree import ElementTree
 
 import h5py
 import numpy as np
+from ismrmrd.hdf5 import acquisition_dtype, acquisition_header_dtype
 
 from napari_mcmr.data.scan import Scan
 from napari_mcmr.io.files.drafts import whole_file
 from napari_mcmr.io.formats.mrd import CALIBRATION, NOISE
 from napari_mcmr.io.raw.timing import TICK_S
-
-_COUNTERS = [
-    (name, "u2")
-    for name in [
-        "kspace_encode_step_1",
-        "kspace_encode_step_2",
-        "average",
-        "slice",
-        "contrast",
-        "phase",
-        "repetition",
-        "set",
-        "segment",
-    ]
-]
-_HEAD = np.dtype(
-    [("version", "u2"), ("flags", "u8"), ("measurement_uid", "u4"), ("scan_counter", "u4")]
-    + [("acquisition_time_stamp", "u4"), ("physiology_time_stamp", "u4", 3)]
-    + [(name, "u2") for name in ("number_of_samples", "available_channels", "active_channels")]
-    + [("channel_mask", "u8", 16)]
-    + [(name, "u2") for name in ("discard_pre", "discard_post", "center_sample", "encoding_space_ref")]
-    + [("trajectory_dimensions", "u2"), ("sample_time_us", "f4")]
-    + [
-        (name, "f4", 3)
-        for name in ("position", "read_dir", "phase_dir", "slice_dir", "patient_table_position")
-    ]
-    + [("idx", [*_COUNTERS, ("user", "u2", 8)]), ("user_int", "i4", 8), ("user_float", "f4", 8)]
-)
-ACQUISITION = np.dtype([("head", _HEAD), ("traj", h5py.vlen_dtype("f4")), ("data", h5py.vlen_dtype("f4"))])
 
 _NOISE_SAMPLES = 4096
 _START_TICK = 14_400_000
@@ -49,10 +21,10 @@ def write_mrd(path: Path, scan: Scan) -> None:
     """Write slice by slice, so that memory holds one. A cine's frames are stamped as already binned."""
     with whole_file(path) as draft, h5py.File(draft, "w") as file:
         group = file.create_group("dataset")
-        table = group.create_dataset("data", (0,), ACQUISITION, maxshape=(None,), chunks=(64,))
+        table = group.create_dataset("data", (0,), acquisition_dtype, maxshape=(None,), chunks=(64,))
 
         def append(heads: np.ndarray, samples: np.ndarray) -> None:
-            rows = np.zeros(len(heads), ACQUISITION)
+            rows = np.zeros(len(heads), acquisition_dtype)
             heads["version"], heads["scan_counter"] = 1, len(table) + np.arange(len(heads))
             heads["active_channels"] = heads["available_channels"] = samples.shape[1]
             heads["number_of_samples"], heads["center_sample"] = samples.shape[2], samples.shape[2] // 2
@@ -63,7 +35,7 @@ def write_mrd(path: Path, scan: Scan) -> None:
             table[-len(rows) :] = rows
 
         if (covariance := scan.noise_covariance()) is not None:
-            heads = np.zeros(16, _HEAD)
+            heads = np.zeros(16, acquisition_header_dtype)
             heads["flags"] = 1 << (NOISE - 1)
             append(heads, _noise_with(covariance).reshape(len(covariance), 16, -1).swapaxes(0, 1))
         for index in range(scan.geometry.slices):
@@ -82,7 +54,7 @@ def _noise_with(covariance: np.ndarray) -> np.ndarray:
 
 
 def _heads(scan: Scan, readouts: np.ndarray) -> np.ndarray:
-    geometry, heads = scan.geometry, np.zeros(len(readouts), _HEAD)
+    geometry, heads = scan.geometry, np.zeros(len(readouts), acquisition_header_dtype)
     heads["flags"] = readouts["is_reference"].astype("u8") << (CALIBRATION - 1)
     heads["acquisition_time_stamp"] = _START_TICK + np.round(readouts["time_s"] / TICK_S)
     if scan.protocol.gating != "real-time" and scan.protocol.frame_time_s:
