@@ -11,6 +11,7 @@ from napari_mcmr.io.locations import remember_scan, with_recalled_files
 from napari_mcmr.io.reader import choose_image, read_all
 from napari_mcmr.io.results.folders import check_target, whole_folder
 from napari_mcmr.io.results.summary import Summary
+from napari_mcmr.io.results.writing import write_result
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,6 @@ class Correction:
             self.settings.check_for(scan.kind, self.named)
         check_target(output, overwrite, sum(self.exports.bytes_per_voxel * scan.voxels for scan in scans))
         from napari_mcmr.engine.correct import correct  # a file that is refused never waits for torch
-        from napari_mcmr.io.results.writing import write_result
 
         summaries = []
         with whole_folder(output, overwrite) as draft:

@@ -55,7 +55,7 @@ def correct(path: Path, output: Path, overwrite: bool, device: str, **flags: Any
     from napari_mcmr.data.outcome import worst
     from napari_mcmr.io.files import isolation
 
-    isolation.start()
+    isolation.start()  # it loads its libraries while this process loads its own
     with progress_bar() as progress:
         summaries = replace(job_from(**flags), named=tuple(given(flags))).run(
             path, output, overwrite, device, progress

@@ -117,7 +117,7 @@ def _table(slices: int) -> QTableWidget:
         for index in range(slices):
             table.setItem(index, column, item := QTableWidgetItem("" if column else str(index)))
             item.setTextAlignment(Qt.AlignmentFlag.AlignCenter)
-        table.setColumnWidth(column, (44, 0, 92, 64)[column])
+        table.setColumnWidth(column, (40, 0, 104, 68)[column])
     table.horizontalHeader().setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
     table.verticalHeader().hide()
     table.verticalHeader().setDefaultSectionSize(22)

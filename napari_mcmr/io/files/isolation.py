@@ -23,7 +23,10 @@ T = TypeVar("T")
 _LEAST_SECONDS, _BYTES_A_SECOND = 5.0, 2e7
 """Processor time that a call may take. Waiting for a slow disk does not count."""
 
-_MAIN = "import sys; sys.path = sys.argv[1:]; from napari_mcmr.io.files.isolation import serve; serve()"
+_MAIN = (
+    "import sys; sys.path = sys.argv[1:]; import napari_mcmr.io.reader, napari_mcmr.io.formats.detect; "
+    "from napari_mcmr.io.files.isolation import serve; serve()"
+)
 
 _lock = threading.RLock()
 _children: dict[int, subprocess.Popen] = {}
