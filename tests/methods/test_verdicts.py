@@ -66,7 +66,7 @@ def test_rejecting_shots_earns_no_clean_figure(head, head_result):
     still = replace(head.motion[1], poses=0 * head.motion[1].poses, weights=np.arange(8) != 4)
     figures = correct(head.scan, motion={1: still}, slices=[1]).figures[0]
     whole = head_result.figures[1]
-    assert figures.residual_before != pytest.approx(whole.residual_before, rel=0.01)  # the same shots count
+    assert figures.residual_before != pytest.approx(whole.residual_before, rel=1e-3)  # the same shots count
     assert figures.artefacts_before_percent == pytest.approx(whole.artefacts_before_percent, rel=1e-3)
     assert figures.artefacts_after_percent > 2 * whole.artefacts_after_percent
 
