@@ -84,7 +84,7 @@ def test_a_lesion_of_four_pixels_keeps_its_contrast_in_a_noisy_scan():
 
 
 def test_a_still_scan_is_unharmed_and_loses_the_ghosts_of_its_shots_gains():
-    scan = simulate(severity=0).scan
+    scan = simulate(severity=0, noise=0.003).scan  # gains are sought only where they show above the noise
     gains = np.exp(np.random.default_rng(0).normal(0, [0.02, 0.05], (10, 2)) @ [1, 1j]).astype(np.complex64)
     pulsing = replace(
         scan, fetch=lambda rows: scan.fetch(rows) * gains[scan.readouts["shot"][rows], None, None]

@@ -10,7 +10,7 @@ TEMPORAL_SMOOTHING, FIRST_SMOOTHING, SPATIAL_SMOOTHING = 0.0015, 0.01, 0.006
 """Changes below these are damped as if by a square. Before there is a flow, more is taken for noise."""
 TYPICAL_CHANGE, LEAST_CHANGE = 0.01, 0.003
 """Over the beat: that of tissue which gets the plain weight, and that of tissue at rest."""
-PLAIN_CHANGE = 0.04
+PLAIN_CHANGE = 0.06
 """A change above this is no artefact, and is damped less than total variation would. It keeps small, fast
 things."""
 PATCH_PX = 1.3
